@@ -1,0 +1,1 @@
+"""Capsule networks with dynamic routing."""

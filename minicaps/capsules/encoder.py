@@ -1,0 +1,46 @@
+"""The stages that every capsule network here starts with, sized to fit its images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minicaps.capsules.primary import PrimaryCapsules
+from minicaps.capsules.routing import RoutedCapsules
+from minicaps.nn.activations import activation_named
+from minicaps.nn.checks import ShapeError, inside
+from minicaps.nn.convolution import Conv2D
+from minicaps.nn.layer import Layer
+
+
+def encoder_layers(
+    input_shape: tuple[int, ...], routed: Sequence[tuple[int, int]], activation: str | None, method: str,
+    rng: np.random.Generator, conv: dict[str, Any], primary: dict[str, Any], routing: dict[str, Any],
+) -> dict[str, Layer]:
+    """Convolution, activation, primary capsules, and a routed layer for each shape in `routed`."""
+    first = Conv2D(input_shape[2], **conv, method="plain" if method == "plain" else "auto", seed=rng)
+    second = PrimaryCapsules(first.outputs, **primary, method=method, seed=rng)
+    layers = {"conv": first, "activation": activation_named(activation), "primary": second}
+    shape: Any = _primary_shape(input_shape, first, second)
+    for depth, outputs in enumerate(routed[:-1]):
+        # Squash squares a short capsule's length, so a stack must start with long ones.
+        layers[f"hidden{depth}"] = RoutedCapsules(shape, outputs, **routing, gain=2.0, method=method, seed=rng)
+        shape = outputs
+    return layers | {"routing": RoutedCapsules(shape, routed[-1], **routing, method=method, seed=rng)}
+
+
+def _primary_shape(input_shape: tuple[int, ...], conv: Conv2D, primary: PrimaryCapsules) -> tuple[int, ...]:
+    smallest = [_smallest_input(conv, axis, _smallest_input(primary, axis, 1)) for axis in (0, 1)]
+    if input_shape[0] < smallest[0] or input_shape[1] < smallest[1]:
+        with inside("primary"):
+            raise ShapeError(
+                f"PrimaryCapsules needs images of at least {smallest[0]}×{smallest[1]} to fit its kernel after the "
+                f"first convolution, got {input_shape[0]}×{input_shape[1]}. Use smaller kernels, or CapsNet.for_images."
+            )
+    return primary.output_shape(conv.output_shape(input_shape))
+
+
+def _smallest_input(layer: Conv2D, axis: int, outputs: int) -> int:
+    span = 1 if layer.padding == "same" else (layer.kernel[axis] - 1) * layer.dilation[axis] + 1
+    padding = 0 if isinstance(layer.padding, str) else layer.padding[axis]
+    return max(1, (outputs - 1) * layer.stride[axis] + span - 2 * padding)

@@ -1,0 +1,107 @@
+"""Routing without ever forming the votes. The plain version, and this one's oracle, is routing.py.
+
+The votes û_ij = W_ij u_i enter only through sums, and each sum can be taken in another order:
+
+    Σ_i c_ij û_ij = Σ_ik W_ijk (c_ij u_ik)       weight u, then one matrix product
+    û_ij · v_j    = Σ_k u_ik (W_ijk · v_j)       one matrix product, then a short sum
+
+The batch is the last axis here: u (I, K, B), W (J, I, K, D), c (J, I, B) and v (J, D, B). Softmax never mixes input
+capsules, so each iteration runs over a few of them at a time, and its large arrays stay in the cache.
+"""
+
+from typing import NamedTuple
+
+from minicaps.backend import Array, array_module, blocks
+from minicaps.capsules.coupling import Iteration, couple, couple_backward
+from minicaps.capsules.squash import Squash
+
+
+class FastRoutingCache(NamedTuple):
+    u: Array      # (I, K, B)
+    W: Array      # (J, I, K, D)
+    share: float  # every coupling of the first iteration
+    iterations: list[Iteration]
+
+
+def route(u: Array, W: Array, bias: Array, iterations: int, leaky: bool) -> tuple[Array, FastRoutingCache]:
+    xp, B, (I, J, _, _) = array_module(u), len(u), W.shape
+    u, W = xp.ascontiguousarray(u.transpose(1, 2, 0)), xp.ascontiguousarray(W.transpose(1, 0, 3, 2))
+
+    share = 1 / (J + leaky)  # all logits are 0, so the first iteration is a dense layer
+    s = share * _push(W, u)
+    c = xp.broadcast_to(xp.full((), share, s.dtype), (B, I, J))
+    done = [Iteration(c, *Squash().forward(_batch_first(s) + bias))]
+    v_sum = 0
+    for _ in range(1, iterations):
+        v_sum = v_sum + _batch_last(done[-1].v)  # b_ij is the sum of all agreements so far, û_ij · Σ v_j
+        c, s = xp.empty((J, I, B), s.dtype), xp.zeros_like(s)
+        for i in blocks(I, J * u[0].nbytes, u):
+            c[:, i] = couple(_dot(_pull(W[:, i], v_sum), u[i]), leaky, axis=0)
+            s += _push(W[:, i], c[:, i, None] * u[i])
+        done.append(Iteration(c.transpose(2, 1, 0), *Squash().forward(_batch_first(s) + bias)))
+    return done[-1].v, FastRoutingCache(u, W, share, done)
+
+
+def route_backward(dv: Array, W: Array, cache: FastRoutingCache, exact: bool) -> tuple[Array, Array, Array]:
+    xp, (u, W, share, done) = array_module(dv), cache
+    dtype = done[0].v.dtype
+    du, dW, dv_sum, dbias = xp.zeros(u.shape, dtype), xp.zeros(W.shape, dtype), _batch_last(xp.zeros_like(done[0].v)), 0
+    for t in reversed(range(len(done))):
+        ds, _ = Squash().backward(dv, done[t].squash)
+        dbias = dbias + ds.sum(axis=0)
+        ds = _batch_last(ds)
+        if t == 0:
+            du += xp.tensordot(W, share * ds, axes=([0, 3], [0, 1]))
+            dW += _outer(u, share * ds)
+            break
+        c, v_sum = done[t].c.transpose(2, 1, 0), _batch_last(sum(earlier.v for earlier in done[:t]))
+        for i in blocks(len(u), len(W) * u[0].nbytes, u):
+            pulled = _pull(W[:, i], ds)                                      # through the weighted sum
+            du[i] += _mix(c[:, i], pulled)
+            dW[:, i] += _outer(c[:, i, None] * u[i], ds)
+            if exact:                                                        # through softmax and the agreement
+                db = couple_backward(_dot(pulled, u[i]), c[:, i], axis=0)
+                weighted = db[:, :, None] * u[i]
+                du[i] += _mix(db, _pull(W[:, i], v_sum))
+                dW[:, i] += _outer(weighted, v_sum)
+                dv_sum += _push(W[:, i], weighted)
+        if not exact:
+            break
+        dv = _batch_first(dv_sum)  # an earlier v is a term of every later Σ v
+    return xp.ascontiguousarray(du.transpose(2, 0, 1)), xp.ascontiguousarray(dW.transpose(1, 0, 3, 2)), dbias
+
+
+def pays(u: Array, W: Array) -> bool:
+    """On a few small capsules the plain version's fewer calls win."""
+    return len(u) * W.size > 20_000
+
+
+def _push(W: Array, x: Array) -> Array:
+    """Σ_ik W_ijk x_jik -> (J, D, B). Without the axis j, x serves every output."""
+    return W.reshape(len(W), -1, W.shape[3]).swapaxes(1, 2) @ x.reshape(*x.shape[:-3], -1, x.shape[-1])
+
+
+def _pull(W: Array, v: Array) -> Array:
+    """W_ijk · v_j -> (J, I, K, B)."""
+    return (W.reshape(len(W), -1, W.shape[3]) @ v).reshape(*W.shape[:3], -1)
+
+
+def _outer(x: Array, v: Array) -> Array:
+    """Σ over the batch of x_jik v_j -> (J, I, K, D)."""
+    return (x.reshape(*x.shape[:-3], -1, x.shape[-1]) @ v.swapaxes(1, 2)).reshape(len(v), *x.shape[-3:-1], -1)
+
+
+def _dot(pulled: Array, u: Array) -> Array:
+    return array_module(u).einsum("jikb,ikb->jib", pulled, u)
+
+
+def _mix(c: Array, pulled: Array) -> Array:
+    return array_module(c).einsum("jib,jikb->ikb", c, pulled)
+
+
+def _batch_last(v: Array) -> Array:
+    return array_module(v).ascontiguousarray(v.transpose(1, 2, 0))
+
+
+def _batch_first(v: Array) -> Array:
+    return array_module(v).ascontiguousarray(v.transpose(2, 0, 1))

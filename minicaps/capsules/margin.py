@@ -1,0 +1,35 @@
+"""The margin loss."""
+
+from typing import Any, NamedTuple
+
+from minicaps.backend import Array, array_module
+from minicaps.nn.layer import Grads
+from minicaps.nn.losses import Loss, target_table
+
+
+class MarginCache(NamedTuple):
+    T: Array      # (B, J)
+    short: Array  # (B, J): max(0, upper − n)
+    long: Array   # (B, J): max(0, n − lower)
+
+
+class MarginLoss(Loss):
+    """Σ_j T max(0, upper − n)² + λ (1 − T) max(0, n − lower)², on capsule lengths n, with λ = `absent_weight`.
+
+    Labels are class indices, or a table T with a 1 for every class present. Derived in tutorials/08_squash_margin.py.
+    """
+
+    classifies = True
+
+    def __init__(self, upper: float = 0.9, lower: float = 0.1, absent_weight: float = 0.5) -> None:
+        self.upper, self.lower, self.absent_weight = float(upper), float(lower), float(absent_weight)
+
+    def forward(self, n: Array, labels: Any) -> tuple[Array, MarginCache]:  # type: ignore[override]
+        xp, T = array_module(n), target_table(self, labels, n)
+        short, long = xp.maximum(self.upper - n, 0), xp.maximum(n - self.lower, 0)
+        terms = T * short**2 + self.absent_weight * (1 - T) * long**2
+        return terms.sum() / len(n), MarginCache(T, short, long)
+
+    def backward(self, dJ: Array, cache: MarginCache) -> tuple[Array, Grads]:
+        T, short, long = cache
+        return (self.absent_weight * (1 - T) * long - T * short) * (2 * dJ / len(T)), {}

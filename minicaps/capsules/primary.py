@@ -1,0 +1,52 @@
+"""Primary capsules: where a feature map becomes capsules."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+from minicaps.backend import Array
+from minicaps.capsules.squash import NormCache, Squash
+from minicaps.nn.activations import activation_named
+from minicaps.nn.checks import whole
+from minicaps.nn.convolution import Conv2D
+from minicaps.nn.layer import Grads
+from minicaps.nn.random import Seed
+from minicaps.nn.windows import Size
+
+
+class PrimaryCache(NamedTuple):
+    convolution: Any
+    activation: Any
+    squash: NormCache
+    map_shape: tuple[int, ...]  # (B, H', W', types·K)
+
+
+class PrimaryCapsules(Conv2D):
+    """A convolution, cut into capsules and squashed: (B, H, W, inputs) -> (B, H'·W'·types, dimensions).
+
+    A capsule is `dimensions` consecutive channels of one position. `activation` (`"relu"` or `"leaky_relu"`) comes
+    before the squash. Derived in tutorials/11_capsnet.py.
+    """
+
+    def __init__(
+        self, inputs: int, types: int = 32, dimensions: int = 8, kernel: Size = 9, stride: Size = 2,
+        padding: Size | str = 0, dilation: Size = 1, *, bias: bool = True, activation: str | None = None,
+        method: str = "auto", seed: Seed = None,
+    ) -> None:
+        self.types, self.dimensions = whole("types", types), whole("dimensions", dimensions)
+        super().__init__(inputs, types * dimensions, kernel, stride, padding, dilation, bias=bias, method=method, seed=seed)
+        self.activation = activation
+        activation_named(activation)
+
+    def forward(self, x: Array) -> tuple[Array, PrimaryCache]:  # type: ignore[override]
+        z, convolution = super().forward(x)                         # (B, H', W', types·K)
+        s, activation = activation_named(self.activation).forward(z)
+        u, squash = Squash().forward(s.reshape(len(s), -1, self.dimensions))
+        return u, PrimaryCache(convolution, activation, squash, z.shape)
+
+    def _backward(self, du: Array, cache: Any, need_dx: bool) -> tuple[Array, Grads]:
+        ds, _ = Squash().backward(du, cache.squash)
+        dz, _ = activation_named(self.activation).backward(ds.reshape(cache.map_shape), cache.activation)
+        return super()._backward(dz, cache.convolution, need_dx)
+
+    def output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return prod(super().output_shape(input_shape)) // self.dimensions, self.dimensions

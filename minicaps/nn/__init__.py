@@ -1,0 +1,1 @@
+"""General parts: the layer contract, containers, layers, losses and optimisers."""

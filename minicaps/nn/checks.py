@@ -1,0 +1,90 @@
+"""Argument checks, kept out of the lines that carry the mathematics."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minicaps.backend import Array
+
+
+class ShapeError(ValueError):
+    """An array does not fit a layer. `path` is the layer's dotted place in its containers."""
+
+    path = ""
+
+    def __str__(self) -> str:
+        return f"layer {self.path!r}: {super().__str__()}" if self.path else super().__str__()
+
+
+@contextmanager
+def inside(name: str) -> Iterator[None]:
+    """Add a child's name to the path of any `ShapeError` that it raises."""
+    try:
+        yield
+    except ShapeError as error:
+        error.path = f"{name}.{error.path}" if error.path else name
+        raise
+
+
+def expect_shape(owner: object, x: Array, *shape: int | str, what: str = "input") -> None:
+    """A letter in `shape` stands for any size, and a first `"..."` for any number of axes."""
+    if not hasattr(x, "shape"):
+        raise ShapeError(f"{type(owner).__name__} expected an array as {what}, got a {type(x).__name__}")
+    wanted, given = (shape[1:], x.shape[1 - len(shape):]) if shape[:1] == ("...",) else (shape, x.shape)
+    if len(wanted) != len(given) or any(not isinstance(w, str) and w != g for w, g in zip(wanted, given, strict=True)):
+        raise ShapeError(
+            f"{type(owner).__name__} expected {what} of shape ({', '.join(map(str, shape))}), got {tuple(x.shape)}"
+        )
+
+
+def whole(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def sizes(name: str, value: Any, count: int, minimum: int = 1) -> tuple[int, ...]:
+    """One size for each of `count` axes; a single number serves them all."""
+    values = value if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str) else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{name} must hold {count} sizes, got {value!r}")
+    return tuple(whole(name, size, minimum) for size in values)
+
+
+def one_of(name: str, value: Any, *choices: Any) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def within(name: str, value: float, low: float, high: float = np.inf) -> float:
+    if not low <= value < high:
+        bound = "finite" if high == np.inf else f"below {high}"
+        raise ValueError(f"{name} must be at least {low} and {bound}, got {value!r}")
+    return float(value)
+
+
+def check_finite(x: np.ndarray, numbers: Sequence[int] | np.ndarray | None = None, what: str = "input") -> None:
+    """Refuse NaN and infinity in a host batch. `numbers` are its samples' places in the whole set."""
+    if x.dtype.kind not in "biuf":
+        raise ValueError(f"expected numbers as {what}, got an array of {x.dtype}")
+    if not np.isfinite(x).all():
+        sample, *place = (int(i) for i in np.argwhere(~np.isfinite(x))[0])
+        raise ValueError(
+            f"sample {sample if numbers is None else numbers[sample]}: expected finite {what}, "
+            f"got {x[sample][tuple(place)]} at {tuple(place)}"
+        )
+
+
+def check_labels(labels: np.ndarray, classes: int) -> None:
+    """Class indices (B,), or a table (B, classes) of values from 0 to 1. On the host: CuPy wraps a bad index."""
+    if labels.dtype.kind not in "biuf":
+        raise ValueError(f"expected labels from 0 to {classes - 1}, got {labels.dtype} such as {labels.flat[0]!r}")
+    if labels.ndim == 1:
+        bad, expected = ~np.isin(labels, np.arange(classes)), f"a label from 0 to {classes - 1}"
+    else:
+        bad, expected = ~((labels >= 0) & (labels <= 1)).all(axis=1), "targets from 0 to 1"
+    if bad.any():
+        raise ValueError(f"sample {bad.argmax()}: expected {expected}, got {labels[bad.argmax()]}")

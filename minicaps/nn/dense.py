@@ -1,0 +1,37 @@
+"""The dense layer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from minicaps.backend import Array
+from minicaps.nn.checks import expect_shape, whole
+from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.random import Seed, normal
+
+
+class DenseCache(NamedTuple):
+    x: Array  # (B, inputs)
+
+
+class Dense(Layer):
+    """y = x W + b. Derived in tutorials/01_dense.py."""
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True, seed: Seed = None) -> None:
+        self.inputs, self.outputs, self.bias = whole("inputs", inputs), whole("outputs", outputs), bias
+        self.params = {"W": normal(seed, (inputs, outputs), (2 / inputs) ** 0.5)}  # keeps sizes through a ReLU
+        if bias:
+            self.params["b"] = np.zeros(outputs, np.float32)
+
+    def forward(self, x: Array) -> tuple[Array, DenseCache]:
+        expect_shape(self, x, "B", self.inputs)
+        y = x @ self.params["W"]                  # (B, outputs)
+        return y + self.params["b"] if self.bias else y, DenseCache(x)
+
+    def backward(self, dy: Array, cache: DenseCache) -> tuple[Array, Grads]:
+        dx = dy @ self.params["W"].T              # (B, inputs)
+        return dx, self.param_grads(dy, cache)
+
+    def param_grads(self, dy: Array, cache: DenseCache) -> Grads:
+        dW = cache.x.T @ dy                       # Σ over the batch of xᵀ dy
+        return {"W": dW, "b": dy.sum(axis=0)} if self.bias else {"W": dW}

@@ -1,0 +1,91 @@
+"""Losses: summed within a sample, averaged over the batch."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaps.backend import Array, array_module, like
+from minicaps.nn.checks import check_labels, expect_shape
+from minicaps.nn.layer import Grads, Layer
+
+
+class Loss(Layer):
+    """A layer with a target. `backward(dJ, cache)` takes the gradient at the scalar, which is 1 in training."""
+
+    classifies = False
+    """Whether the targets are labels: class indices (B,), or a table (B, classes) of ones and zeros."""
+
+    def forward(self, prediction: Any, target: Any, /) -> tuple[Array, Any]:  # type: ignore[override]
+        """The scalar loss, and a cache of what `backward` needs."""
+        raise NotImplementedError(f"{type(self).__name__} defines no forward(prediction, target)")
+
+    def __call__(self, prediction: Any, target: Any) -> Array:  # type: ignore[override]
+        """The loss alone."""
+        return self.forward(prediction, target)[0]
+
+
+def target_table(owner: object, labels: Any, scores: Array) -> Array:
+    """Labels as T (B, classes), beside `scores`. Labels on a GPU go unchecked, since a check would wait for it."""
+    expect_shape(owner, scores, "B", "classes")
+    xp, on_host = array_module(scores), array_module(labels) is np
+    labels = np.asarray(labels) if on_host else labels
+    expect_shape(owner, labels, *scores.shape[:max(labels.ndim, 1)], what="labels")
+    if on_host:
+        check_labels(labels, scores.shape[1])
+    labels = like(labels, scores)
+    return labels if labels.ndim == 2 else (labels[:, None] == xp.arange(scores.shape[1])).astype(scores.dtype)
+
+
+class ProbabilityCache(NamedTuple):
+    p: Array  # (B, classes)
+    T: Array  # (B, classes)
+
+
+class CrossEntropy(Loss):
+    """J = −Σ T log softmax(z), from logits z. Derived in tutorials/03_softmax_cross_entropy.py."""
+
+    classifies = True
+
+    def forward(self, z: Array, labels: Any) -> tuple[Array, ProbabilityCache]:  # type: ignore[override]
+        xp, T = array_module(z), target_table(self, labels, z)
+        z = z - z.max(axis=1, keepdims=True)                       # the shift cancels, and stops overflow
+        log_p = z - xp.log(xp.exp(z).sum(axis=1, keepdims=True))   # finite even where p rounds to 0
+        return -(T * log_p).sum() / len(z), ProbabilityCache(xp.exp(log_p), T)
+
+    def backward(self, dJ: Array, cache: ProbabilityCache) -> tuple[Array, Grads]:
+        p, T = cache
+        return (p * T.sum(axis=1, keepdims=True) - T) * (dJ / len(p)), {}  # p − T, for one label a sample
+
+
+class NegativeLogLikelihood(Loss):
+    """J = −Σ T log p, from probabilities p. `CrossEntropy` is safer on large logits. Derived in docs/formulas.md."""
+
+    classifies = True
+
+    def forward(self, p: Array, labels: Any) -> tuple[Array, ProbabilityCache]:  # type: ignore[override]
+        xp, T = array_module(p), target_table(self, labels, p)
+        p = p + (T == 0)  # these terms count for nothing, but 0 · log 0 would be NaN
+        return -(T * xp.log(p)).sum() / len(p), ProbabilityCache(p, T)
+
+    def backward(self, dJ: Array, cache: ProbabilityCache) -> tuple[Array, Grads]:
+        return -cache.T / cache.p * (dJ / len(cache.p)), {}
+
+
+class SquaredErrorCache(NamedTuple):
+    error: Array  # y − target
+
+
+class SquaredError(Loss):
+    """J = weight · Σ (y − target)², summed over each sample's entries. Derived in docs/formulas.md."""
+
+    def __init__(self, weight: float = 1.0) -> None:
+        self.weight = float(weight)
+
+    def forward(self, y: Array, target: Any) -> tuple[Array, SquaredErrorCache]:  # type: ignore[override]
+        target = like(target, y)
+        expect_shape(self, target, *y.shape, what="targets")
+        error = y - target
+        return self.weight * (error * error).sum() / len(y), SquaredErrorCache(error)
+
+    def backward(self, dJ: Array, cache: SquaredErrorCache) -> tuple[Array, Grads]:
+        return cache.error * (2 * self.weight * dJ / len(cache.error)), {}

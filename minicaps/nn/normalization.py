@@ -1,0 +1,78 @@
+"""Normalisation of each channel, which is the last axis."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from minicaps.backend import Array, like, to_host
+from minicaps.nn.checks import ShapeError, expect_shape, whole, within
+from minicaps.nn.layer import Grads, Layer
+
+
+class BatchNormCache(NamedTuple):
+    x_hat: Array    # (B, ..., C)
+    sigma: Array    # (C,)
+    of_batch: bool  # whether μ and σ came from x, and so pass gradient back to it
+
+
+class BatchNorm(Layer):
+    """y = γ (x − μ)/σ + β, with the batch's μ and σ in training and their running means otherwise.
+
+    Derived in tutorials/05_values_used_twice.py.
+    """
+
+    def __init__(self, channels: int, *, momentum: float = 0.1, epsilon: float = 1e-5) -> None:
+        self.channels = whole("channels", channels)
+        self.momentum, self.epsilon = within("momentum", momentum, 0), within("epsilon", epsilon, 0)
+        self.params = {"gamma": np.ones(channels, np.float32), "beta": np.zeros(channels, np.float32)}
+        self.state = {"mean": np.zeros(channels, np.float32), "variance": np.ones(channels, np.float32)}
+
+    def forward(self, x: Array) -> tuple[Array, BatchNormCache]:
+        expect_shape(self, x, "...", self.channels)
+        mu, variance = self._measure(x) if self.training else (self.state["mean"], self.state["variance"])
+        sigma = (variance + self.epsilon) ** 0.5
+        x_hat = (x - mu) / sigma
+        return self.params["gamma"] * x_hat + self.params["beta"], BatchNormCache(x_hat, sigma, self.training)
+
+    def backward(self, dy: Array, cache: BatchNormCache) -> tuple[Array, Grads]:
+        x_hat, sigma, of_batch = cache
+        axes, N = tuple(range(dy.ndim - 1)), dy.size // self.channels
+        dbeta = dy.sum(axis=axes)
+        dgamma = (dy * x_hat).sum(axis=axes)
+        if of_batch:
+            dy = dy - dbeta / N - x_hat * (dgamma / N)  # the direct path, the one through μ, the one through σ
+        return dy * (self.params["gamma"] / sigma), {"gamma": dgamma, "beta": dbeta}
+
+    def _measure(self, x: Array) -> tuple[Array, Array]:
+        """The batch's mean and variance, which also move the running ones."""
+        axes, N = tuple(range(x.ndim - 1)), x.size // self.channels
+        if N < 2:
+            raise ShapeError(f"BatchNorm expected at least 2 values a channel in training, got shape {x.shape}")
+        mu, variance = x.mean(axis=axes), x.var(axis=axes)
+        self.state["mean"] += self.momentum * (mu - self.state["mean"])
+        self.state["variance"] += self.momentum * (variance * (N / (N - 1)) - self.state["variance"])  # unbiased
+        return mu, variance
+
+
+class Standardize(Layer):
+    """y = (x − μ)/σ with fixed μ and σ: input scaling that is saved with the model. Derived in docs/formulas.md."""
+
+    def __init__(self, channels: int) -> None:
+        self.channels = whole("channels", channels)
+        self.state = {"mean": np.zeros(channels, np.float32), "deviation": np.ones(channels, np.float32)}
+
+    def fit(self, x: Array) -> Self:
+        """Take μ and σ from the training samples. A constant channel keeps σ = 1."""
+        expect_shape(self, x, "...", self.channels)
+        rows = to_host(x).reshape(-1, self.channels)
+        deviation = np.where(rows.min(axis=0) < rows.max(axis=0), rows.std(axis=0, dtype=np.float64), 1)
+        self.state["mean"] = like(rows.mean(axis=0, dtype=np.float64), self.state["mean"])
+        self.state["deviation"] = like(deviation, self.state["deviation"])
+        return self
+
+    def forward(self, x: Array) -> tuple[Array, None]:
+        expect_shape(self, x, "...", self.channels)
+        return (x - self.state["mean"]) / self.state["deviation"], None
+
+    def backward(self, dy: Array, cache: None) -> tuple[Array, Grads]:
+        return dy / self.state["deviation"], {}

@@ -1,0 +1,111 @@
+"""Pooling: one number from each window of each channel."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from minicaps.backend import Array, array_module
+from minicaps.nn.checks import ShapeError, expect_shape, sizes
+from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.shapes import ShapeCache
+from minicaps.nn.windows import Axis, Size, checked_padding, gather, lay_out, scatter
+
+
+class _Pool(Layer):
+    _axis_names: tuple[str, ...]
+
+    def __init__(
+        self, size: Size, stride: Size | None = None, padding: Size | str = 0, *, round_up: bool = False
+    ) -> None:
+        n = len(self._axis_names)
+        self.size, self.stride = sizes("size", size, n), sizes("stride", size if stride is None else stride, n)
+        self.padding, self.round_up = checked_padding(padding, n), round_up
+        if not isinstance(self.padding, str) and any(2 * p > k for p, k in zip(self.padding, self.size, strict=True)):
+            raise ValueError(f"padding must be at most half of the window {self.size}, got {self.padding}")
+
+    def _windows(self, x: Array, fill: float) -> tuple[Array, list[Axis]]:
+        """(B, H, W, C) -> (B, H', W', kh·kw, C)."""
+        expect_shape(self, x, "B", *self._axis_names, "C")
+        axes = lay_out(self, x.shape[1:-1], self.size, self.stride, self.padding, [1] * len(self.size), self.round_up)
+        windows = gather(x, axes, fill)
+        return windows.reshape(*windows.shape[:x.ndim - 1], prod(self.size), x.shape[-1]), axes
+
+    def _scatter(self, dwindows: Array, axes: list[Axis]) -> Array:
+        return scatter(dwindows.reshape(*dwindows.shape[:-2], *self.size, dwindows.shape[-1]), axes)
+
+
+class MaxPoolCache(NamedTuple):
+    winner: Array  # (B, H', W', 1, C): the place of each window's first maximum
+    axes: list[Axis]
+
+
+class _MaxPool(_Pool):
+    def forward(self, x: Array) -> tuple[Array, MaxPoolCache]:
+        windows, axes = self._windows(x, fill=_lowest(x.dtype))  # padding never wins
+        return windows.max(axis=-2), MaxPoolCache(windows.argmax(axis=-2)[..., None, :], axes)
+
+    def backward(self, dy: Array, cache: MaxPoolCache) -> tuple[Array, Grads]:
+        places = array_module(dy).arange(prod(self.size))[:, None]
+        dwindows = (places == cache.winner) * dy[..., None, :]   # the winner takes all
+        return self._scatter(dwindows, cache.axes), {}
+
+
+class AveragePoolCache(NamedTuple):
+    share: Array  # (1, H', W', kh·kw, 1): 1/n at the n places of each window that are not padding
+    axes: list[Axis]
+
+
+class _AveragePool(_Pool):
+    def forward(self, x: Array) -> tuple[Array, AveragePoolCache]:
+        windows, axes = self._windows(x, fill=0)
+        real, _ = self._windows(array_module(x).ones((1, *x.shape[1:-1], 1), x.dtype), fill=0)
+        share = real / real.sum(axis=-2, keepdims=True)
+        return (share * windows).sum(axis=-2), AveragePoolCache(share, axes)
+
+    def backward(self, dy: Array, cache: AveragePoolCache) -> tuple[Array, Grads]:
+        return self._scatter(cache.share * dy[..., None, :], cache.axes), {}
+
+
+class MaxPool1D(_MaxPool):
+    """`MaxPool2D` for (B, T, C). Derived in tutorials/04_convolution_pooling.py."""
+
+    _axis_names = ("T",)
+
+
+class MaxPool2D(_MaxPool):
+    """The largest entry of each window; in a tie the first wins. `round_up` keeps a last, partial window.
+
+    Derived in tutorials/04_convolution_pooling.py.
+    """
+
+    _axis_names = ("H", "W")
+
+
+class AveragePool1D(_AveragePool):
+    """`AveragePool2D` for (B, T, C). Derived in docs/formulas.md."""
+
+    _axis_names = ("T",)
+
+
+class AveragePool2D(_AveragePool):
+    """The mean of each window, not counting padding. Derived in docs/formulas.md."""
+
+    _axis_names = ("H", "W")
+
+
+class GlobalAveragePool(Layer):
+    """The mean of each channel over all positions: (B, ..., C) -> (B, C). Derived in docs/formulas.md."""
+
+    def forward(self, x: Array) -> tuple[Array, ShapeCache]:
+        if x.ndim < 3:
+            raise ShapeError(f"GlobalAveragePool expected input of shape (B, T, C) or (B, H, W, C), got {x.shape}")
+        return x.mean(axis=tuple(range(1, x.ndim - 1))), ShapeCache(x.shape)
+
+    def backward(self, dy: Array, cache: ShapeCache) -> tuple[Array, Grads]:
+        positions = prod(cache.shape[1:-1])
+        return (dy[:, None] / positions).repeat(positions, axis=1).reshape(cache.shape), {}
+
+
+def _lowest(dtype: np.dtype) -> float:
+    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf

@@ -1,0 +1,1 @@
+"""Convolutional networks whose branches learn orthogonal features."""

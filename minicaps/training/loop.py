@@ -1,0 +1,150 @@
+"""The training loop."""
+
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minicaps.backend import array_module, to_host
+from minicaps.nn.checks import check_finite, whole
+from minicaps.nn.layer import mode
+from minicaps.nn.model import Model, batch_indices, take
+from minicaps.nn.optimizers import Adam, Optimizer
+from minicaps.training.checkpoints import Position, read_checkpoint, write_checkpoint
+from minicaps.training.files import FilePath
+from minicaps.training.metrics import checked_targets, evaluate
+from minicaps.training.parallel import average, is_leader, share
+from minicaps.training.saving import model_arrays
+
+History: TypeAlias = dict[str, list[float]]
+Augmentation: TypeAlias = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+_READ_EVERY = 20  # steps between readings of the loss, each of which waits for the GPU
+
+
+class DivergedError(FloatingPointError):
+    """The loss stopped being finite. The model is back at its last good parameters."""
+
+
+def fit(
+    model: Model, x: Any, labels: Any, *, epochs: int = 1, batch_size: int = 128, optimizer: Optimizer | None = None,
+    validation: tuple[Any, Any] | None = None, augment: Augmentation | None = None, seed: int = 0,
+    progress: bool = True, checkpoint: FilePath | None = None, checkpoint_seconds: float = 60.0, resume: bool = False,
+    world: Any = None,
+) -> History:
+    """Train `model` in place, on its device. Returns a list for each figure, with one entry an epoch.
+
+    The figures are the mean of each loss, `"seconds"` so far, and with `validation=(x, labels)` those of `evaluate`
+    as `"validation_accuracy"` and so on. `x` is an array, a tuple of arrays, or anything with a length that an array
+    of indices can index. `augment(batch, rng)` changes each batch on the host. The `checkpoint` file is written every
+    `checkpoint_seconds` and at the end; `resume` goes on from it if it is there. `world` is an mpi4py communicator.
+    """
+    from tqdm import tqdm
+
+    if not isinstance(model, Model):
+        raise TypeError(f"fit needs a layer with a loss: pass Model(layer, loss), not a {type(model).__name__}")
+    optimizer = Adam() if optimizer is None else optimizer
+    labels = _checked_data(model, x, labels)
+    validation = validation and (validation[0], _checked_data(model, *validation))
+    per_epoch = -(-len(labels) // whole("batch_size", batch_size))
+    steps = whole("epochs", epochs) * per_epoch
+    run = {"seed": whole("seed", seed, 0), "batch_size": int(batch_size), "samples": len(labels), "augment": augment,
+           "labels' checksum": zlib.crc32(labels.tobytes())}
+    if resume and checkpoint is None:
+        raise ValueError("resume=True needs the checkpoint file to resume from")
+    at = read_checkpoint(checkpoint, model, optimizer, run) if resume and checkpoint and Path(checkpoint).exists() else Position()
+
+    guard, written, began = _Guard(model), time.monotonic(), time.monotonic() - at.seconds
+    bar = tqdm(total=steps, initial=at.step, unit="batch", disable=not (progress and is_leader(world)), mininterval=1)
+    with bar, mode(model, training=True), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        order = None
+        while at.step < steps:
+            epoch, index = divmod(at.step, per_epoch)
+            if order is None or index == 0:
+                order = np.random.default_rng([seed, 0, epoch]).permutation(len(labels))
+            chosen = order[index * batch_size:(index + 1) * batch_size]
+            model.set_progress(at.step / steps)
+            losses, grads = _step(model, x, labels, chosen, augment, np.random.default_rng([seed, 1, at.step]), world)
+            at.sums = {name: at.sums.get(name, 0.0) + loss.astype(np.float64) * len(chosen) for name, loss in losses.items()}
+            if index % _READ_EVERY == 0 or index + 1 == per_epoch:
+                mean = guard.approve(at.sums["total"], at.step) / (index * batch_size + len(chosen))
+                bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, loss {mean:.4g}{_last_accuracy(at.history)}", refresh=False)
+            optimizer.step(model.params, grads)
+            del grads
+            at.step, at.seconds = at.step + 1, time.monotonic() - began
+            bar.update()
+
+            if index + 1 == per_epoch:
+                guard.check(at.sums["total"], at.step)
+                _close_epoch(model, at, len(labels), validation)
+            if checkpoint and is_leader(world) and (at.step == steps or time.monotonic() - written >= checkpoint_seconds):
+                guard.check(at.sums.get("total", 0.0), at.step)
+                write_checkpoint(checkpoint, model, optimizer, at, run)
+                written = time.monotonic()
+    return at.history
+
+
+def _step(
+    model: Model, x: Any, labels: np.ndarray, chosen: np.ndarray, augment: Augmentation | None,
+    rng: np.random.Generator, world: Any,
+) -> tuple[Any, Any]:
+    """The losses and gradients of the chosen samples."""
+    mine, weight = share(len(chosen), world)
+    if augment is None:
+        batch = model.batch(x, chosen[mine])
+    else:  # of the whole batch, so that the draws do not depend on the number of ranks
+        batch = model.batch(augment(to_host(take(x, chosen)), rng), mine)
+    losses, grads = model.loss_and_grads(batch, labels[chosen[mine]])
+    losses = {name: array_module(loss).asarray(loss) for name, loss in losses.items()}
+    return average(losses, weight, world), average(grads, weight, world)
+
+
+def _close_epoch(model: Model, at: Position, samples: int, validation: tuple[Any, Any] | None) -> None:
+    figures = {name: float(total) / samples for name, total in at.sums.items()} | {"seconds": at.seconds}
+    if validation is not None:
+        figures |= {f"validation_{name}": value for name, value in evaluate(model, *validation).items()}
+    for name, value in figures.items():
+        at.history.setdefault(name, []).append(value)
+    at.sums = {}
+
+
+def _last_accuracy(history: History) -> str:
+    return f", validation {history['validation_accuracy'][-1]:.2%}" if "validation_accuracy" in history else ""
+
+
+def _checked_data(model: Model, x: Any, labels: Any) -> np.ndarray:
+    """Find a bad sample before the first update, not an hour into the run."""
+    for array in x if isinstance(x, tuple) else (x,):
+        if isinstance(array, np.ndarray):
+            for part in batch_indices(array, None):
+                check_finite(array[part[0]:part[-1] + 1], part)
+    return checked_targets(model, x, labels)
+
+
+class _Guard:
+    """Keeps a copy of the last arrays that gave a finite loss, and goes back to it."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.good = {name: array.copy() for name, array in model_arrays(model).items()}
+
+    def approve(self, loss: Any, step: int) -> float:
+        """Call between a step's loss and its update."""
+        self.check(loss, step)
+        for name, array in model_arrays(self.model).items():
+            self.good[name][...] = array
+        return float(loss)
+
+    def check(self, loss: Any, step: int) -> None:
+        arrays = model_arrays(self.model)
+        if np.isfinite(float(loss)) and all(array_module(a).isfinite(a).all() for a in arrays.values()):
+            return
+        for name, array in arrays.items():
+            array[...] = self.good[name]
+        raise DivergedError(
+            f"the loss or the weights turned NaN or infinite by step {step}. The model is back at its last good "
+            "parameters. Lower the learning rate, or scale the inputs."
+        )

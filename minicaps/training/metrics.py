@@ -1,0 +1,64 @@
+"""How well a model does on a data set."""
+
+from typing import Any
+
+import numpy as np
+
+from minicaps.backend import to_host
+from minicaps.nn.checks import check_finite, check_labels
+from minicaps.nn.layer import mode
+from minicaps.nn.model import Model, batch_indices, sample_count
+
+
+def classification_metrics(labels: Any, predicted: Any) -> dict[str, float]:
+    """Accuracy, and precision, recall and F1 averaged over the classes that occur in either argument."""
+    from sklearn.metrics import accuracy_score, precision_recall_fscore_support  # slow to import
+
+    precision, recall, f1, _ = precision_recall_fscore_support(labels, predicted, average="macro", zero_division=0)
+    scores = {"accuracy": accuracy_score(labels, predicted), "precision": precision, "recall": recall, "f1": f1}
+    return {name: float(score) for name, score in scores.items()}
+
+
+def evaluate(model: Model, x: Any, labels: Any, batch_size: int | None = None) -> dict[str, float]:
+    """The mean `"loss"` in evaluation mode, and a classifier's `classification_metrics`.
+
+    With k labels on a sample, the prediction is the k highest scores, and it is right if all k are.
+    """
+    labels = checked_targets(model, x, labels)
+    loss, scores = 0.0, []
+    with mode(model, training=False):
+        for part in batch_indices(x, batch_size):
+            losses, y, _ = model.loss_forward(model.batch(x, part), labels[part])
+            loss += float(losses["total"]) * len(part) / len(labels)
+            if _classifies(model, labels):
+                scores.append(to_host(model.scores(y)))
+    if not scores or scores[0].ndim != 2 or scores[0].shape[1] == 1:
+        return {"loss": loss}
+    return {"loss": loss, **classification_metrics(*_decisions(labels, np.concatenate(scores)))}
+
+
+def checked_targets(model: Model, x: Any, labels: Any) -> np.ndarray:
+    """All the labels on the host, refused now if any of them would stop a run later."""
+    labels = to_host(labels)
+    if labels.ndim == 0 or len(labels) != sample_count(x):
+        raise ValueError(f"expected a label for each of the {sample_count(x)} samples, got shape {labels.shape}")
+    if getattr(model["loss"], "classifies", False):
+        with mode(model, training=False):
+            scores = model.scores(model(model.batch(x, np.arange(1))))
+        check_labels(labels.reshape(len(labels), -1) if labels.ndim > 2 else labels, scores.shape[-1])
+    else:
+        check_finite(labels, what="targets")
+    return labels
+
+
+def _classifies(model: Model, labels: np.ndarray) -> bool:
+    return getattr(model["loss"], "classifies", False) or (labels.ndim == 1 and labels.dtype.kind in "iu")
+
+
+def _decisions(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if labels.ndim == 1:
+        return labels.astype(int), scores.argmax(axis=1)
+    if not np.isin(labels, (0, 1)).all() or (labels.sum(axis=1) == 1).all():  # soft, or one a sample
+        return labels.argmax(axis=1), scores.argmax(axis=1)
+    rank = (-scores).argsort(axis=1, kind="stable").argsort(axis=1)
+    return labels.astype(bool), rank < labels.sum(axis=1, keepdims=True)

@@ -1,0 +1,42 @@
+"""Data-parallel training: each MPI rank takes a share of every batch, and the gradients are averaged."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minicaps.backend import Array, like, to_host
+
+
+def launched_world() -> Any:
+    """MPI's communicator if `mpiexec` started several copies of this process, and None otherwise."""
+    if all(os.environ.get(size, "1") == "1" for size in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")):
+        return None
+    try:
+        from mpi4py import MPI
+    except ImportError as error:
+        raise ImportError('training under mpiexec needs mpi4py, the "mpi" extra: pip install mpi4py') from error
+    return MPI.COMM_WORLD
+
+
+def is_leader(world: Any) -> bool:
+    """Only rank 0 prints and writes."""
+    return world is None or world.rank == 0
+
+
+def share(count: int, world: Any) -> tuple[np.ndarray, float]:
+    """This rank's places in a batch, and their weight in its mean. A rank left with none repeats one, at weight 0."""
+    places = np.arange(count) if world is None else np.array_split(np.arange(count), world.size)[world.rank]
+    return places if len(places) else np.arange(1), len(places) / count
+
+
+def average(arrays: Mapping[str, Array], weight: float, world: Any) -> Mapping[str, Array]:
+    """Σ over the ranks of weight · array. It goes through the host, so MPI need not know CUDA."""
+    if world is None or not arrays:
+        return arrays
+    mine = np.concatenate([weight * to_host(array).ravel() for array in arrays.values()])
+    total = np.empty_like(mine)
+    world.Allreduce(mine, total)
+    parts = np.split(total, np.cumsum([array.size for array in arrays.values()])[:-1])
+    return {name: like(part.reshape(a.shape), a) for (name, a), part in zip(arrays.items(), parts, strict=True)}
