@@ -23,6 +23,8 @@ from minicaps.nn.optimizers import SGD, Adam
 from minicaps.nn.pooling import AveragePool1D, AveragePool2D, GlobalAveragePool, MaxPool1D, MaxPool2D
 from minicaps.nn.schedules import CosineDecay, ExponentialDecay, StepDecay
 from minicaps.nn.shapes import Concatenate, Flatten, Reshape
+from minicaps.orthogonal.loss import OrthogonalityLoss, mean_cosine
+from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.training.loop import DivergedError, fit
 from minicaps.training.metrics import classification_metrics, evaluate
 from minicaps.training.saving import load, save
@@ -34,7 +36,7 @@ __all__ = [
     "Adam", "Array", "AveragePool1D", "AveragePool2D", "BatchNorm", "CapsNet", "Concatenate", "Conv1D", "Conv2D",
     "CosineDecay", "CrossEntropy", "DL4JCapsNet", "Dataset", "Dense", "DeviceError", "DivergedError", "Dropout",
     "ExponentialDecay", "Flatten", "GlobalAveragePool", "Grads", "Identity", "Layer", "LeakyReLU", "Length", "Loss",
-    "MarginLoss", "Mask", "MaxPool1D", "MaxPool2D", "Model", "NegativeLogLikelihood", "Parallel", "PrimaryCapsules",
+    "MarginLoss", "Mask", "MaxPool1D", "MaxPool2D", "Model", "NegativeLogLikelihood", "OrthogonalCNN", "OrthogonalityLoss", "mean_cosine", "Parallel", "PrimaryCapsules",
     "RandomShift", "ReLU", "Reshape", "Residual", "RoutedCapsules", "SGD", "Sequential", "ShapeError", "Sigmoid",
     "Softmax", "SquaredError", "Squash", "Standardize", "StepDecay", "TwoDirectional", "array_module",
     "capsule_decoder", "classification_metrics", "evaluate", "fit", "load", "load_dataset", "save", "split_indices",

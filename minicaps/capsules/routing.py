@@ -61,7 +61,7 @@ class RoutedCapsules(Layer):
 
     def __init__(
         self, inputs: tuple[int, int], outputs: tuple[int, int], iterations: int = 3, *, gradient: str = "exact",
-        leaky: bool = False, bias: bool = False, gain: float = 0.3, method: str = "auto", seed: Seed = None,
+        leaky: bool = False, bias: bool = False, gain: float = 0.15, method: str = "auto", seed: Seed = None,
     ) -> None:
         (I, K), (J, D) = self.inputs, self.outputs = sizes("inputs", inputs, 2), sizes("outputs", outputs, 2)
         self.iterations, self.leaky, self.bias = whole("iterations", iterations), leaky, bias

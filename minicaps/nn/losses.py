@@ -19,7 +19,7 @@ class Loss(Layer):
         """The scalar loss, and a cache of what `backward` needs."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward(prediction, target)")
 
-    def __call__(self, prediction: Any, target: Any) -> Array:  # type: ignore[override]
+    def __call__(self, prediction: Any, target: Any = None) -> Array:
         """The loss alone."""
         return self.forward(prediction, target)[0]
 

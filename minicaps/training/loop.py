@@ -84,6 +84,7 @@ def fit(
                 guard.check(at.sums.get("total", 0.0), at.step)
                 write_checkpoint(checkpoint, model, optimizer, at, run)
                 written = time.monotonic()
+    model.set_progress(1.0)
     return at.history
 
 
