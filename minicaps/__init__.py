@@ -8,6 +8,10 @@ from minicaps.capsules.margin import MarginLoss
 from minicaps.capsules.primary import PrimaryCapsules
 from minicaps.capsules.routing import RoutedCapsules
 from minicaps.capsules.squash import Length, Squash
+from minicaps.checking.differences import numerical_gradient
+from minicaps.checking.gradcheck import assert_gradients, gradcheck, gradcheck_functions
+from minicaps.checking.report import Failure, Report
+from minicaps.checking.trace import Trace, trace
 from minicaps.data import Dataset, RandomShift, load_dataset, split_indices
 from minicaps.nn.activations import Identity, LeakyReLU, ReLU, Sigmoid, Softmax
 from minicaps.nn.checks import ShapeError
@@ -36,7 +40,7 @@ __all__ = [
     "Adam", "Array", "AveragePool1D", "AveragePool2D", "BatchNorm", "CapsNet", "Concatenate", "Conv1D", "Conv2D",
     "CosineDecay", "CrossEntropy", "DL4JCapsNet", "Dataset", "Dense", "DeviceError", "DivergedError", "Dropout",
     "ExponentialDecay", "Flatten", "GlobalAveragePool", "Grads", "Identity", "Layer", "LeakyReLU", "Length", "Loss",
-    "MarginLoss", "Mask", "MaxPool1D", "MaxPool2D", "Model", "NegativeLogLikelihood", "OrthogonalCNN", "OrthogonalityLoss", "mean_cosine", "Parallel", "PrimaryCapsules",
+    "MarginLoss", "Mask", "MaxPool1D", "MaxPool2D", "Model", "NegativeLogLikelihood", "OrthogonalCNN", "OrthogonalityLoss", "mean_cosine", "numerical_gradient", "assert_gradients", "gradcheck", "gradcheck_functions", "Failure", "Report", "Trace", "trace", "Parallel", "PrimaryCapsules",
     "RandomShift", "ReLU", "Reshape", "Residual", "RoutedCapsules", "SGD", "Sequential", "ShapeError", "Sigmoid",
     "Softmax", "SquaredError", "Squash", "Standardize", "StepDecay", "TwoDirectional", "array_module",
     "capsule_decoder", "classification_metrics", "evaluate", "fit", "load", "load_dataset", "save", "split_indices",

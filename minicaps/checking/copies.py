@@ -1,0 +1,88 @@
+"""Private copies of a caller's layer and arrays, and ways to watch and replay them."""
+
+import copy
+import inspect
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minicaps.backend import to_host
+from minicaps.nn.layer import Layer
+
+
+def host_copy(layer: Layer, dtype: DTypeLike | None) -> Any:
+    """A deep copy on the CPU. Any other attribute that is one of its arrays (`self.W`) stays that array."""
+    cast = {id(a): cast_copy(a, dtype) for _, part in layer.walk() for a in (*part.params.values(), *part.state.values())}
+    return copy.deepcopy(layer, cast)
+
+
+def cast_copy(x: Any, dtype: DTypeLike | None) -> np.ndarray:
+    """In the same memory order. Integers stay integers."""
+    x = to_host(x)
+    return np.array(x, dtype if x.dtype.kind == "f" else None, order="K")
+
+
+def leaves(x: Any) -> list[Any]:
+    """The arrays in an array or in nested tuples of them."""
+    return [leaf for part in x for leaf in leaves(part)] if isinstance(x, tuple | list) else [x]
+
+
+def rebuilt(pattern: Any, arrays: Iterator[Any]) -> Any:
+    """The inverse of `leaves`."""
+    return tuple(rebuilt(part, arrays) for part in pattern) if isinstance(pattern, tuple | list) else next(arrays)
+
+
+@contextmanager
+def intercept(layers: Iterable[tuple[str, Layer]], method: str, hook: Callable[..., Any]) -> Iterator[None]:
+    """For a while, send calls of each layer's `method` to `hook(path, layer, original, *arguments)`."""
+    before = {id(layer): (path, layer, vars(layer).get(method)) for path, layer in reversed(list(layers))}
+    for path, layer, _ in before.values():
+        vars(layer)[method] = partial(hook, path, layer, getattr(layer, method))
+    try:
+        yield
+    finally:
+        for _, layer, own in before.values():
+            del vars(layer)[method]
+            if own is not None:
+                vars(layer)[method] = own
+
+
+class Replay:
+    """Rewinds every source of random numbers that a layer can reach: its own, its functions', and the global ones."""
+
+    def __init__(self, layer: Layer) -> None:
+        sources = {id(source): source for _, part in layer.walk() for source in _sources(part)}
+        self._states = [(s, _state(s)) for s in (*sources.values(), np.random, random)]
+
+    def forget_unused(self) -> None:
+        """After one forward pass, so that the thousands to come rewind only what it drew from."""
+        self._states = [(source, state) for source, state in self._states if repr(_state(source)) != repr(state)]
+
+    def rewind(self) -> None:
+        for source, state in self._states:
+            if isinstance(source, np.random.Generator):
+                source.bit_generator.state = state
+            else:
+                (getattr(source, "set_state", None) or source.setstate)(state)
+
+
+def _state(source: Any) -> Any:
+    if isinstance(source, np.random.Generator):
+        return source.bit_generator.state
+    if not hasattr(source, "get_state"):
+        return source.getstate()
+    name, keys, *rest = source.get_state()
+    return name, keys.tolist(), *rest
+
+
+def _sources(layer: Layer) -> list[Any]:
+    near = [*vars(layer).values(), *vars(type(layer)).values()]
+    for function in [value for value in near if inspect.isfunction(value)]:
+        near += [*function.__globals__.values(), *(function.__defaults__ or ())]
+        near += [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
+    return [value for value in near if isinstance(value, np.random.Generator | np.random.RandomState | random.Random)]

@@ -1,0 +1,7 @@
+"""Figures. Each function returns a matplotlib figure, and shows or saves nothing."""
+
+from minicaps.plots.gradients import jacobians, step_sizes
+from minicaps.plots.methods import branch_features, reconstructions, two_directional_weights
+from minicaps.plots.training import curves
+
+__all__ = ["branch_features", "curves", "jacobians", "reconstructions", "step_sizes", "two_directional_weights"]

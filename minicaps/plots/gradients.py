@@ -1,0 +1,59 @@
+"""Pictures of a gradient check."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from minicaps.checking.comparison import Point, project
+from minicaps.checking.differences import line_through
+from minicaps.checking.gradcheck import subject_of
+from minicaps.nn.checks import one_of
+from minicaps.nn.layer import Layer
+
+_MOST_JACOBIAN_ENTRIES = 250_000
+
+
+def step_sizes(layer: Layer, x: Any, labels: Any = None) -> Figure:
+    """The error of a central difference against its step, for each gradient. A right one makes a V, a wrong one a floor."""
+    rng = np.random.default_rng(0)
+    point, steps = Point(subject_of(layer, x, labels), rng), np.logspace(-13, 0, 40)
+    figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")
+    for name, array in point.subject.arrays.items():
+        direction = np.asarray(rng.standard_normal(array.shape))
+        line, gradient = line_through(point.subject.value, point.y, point.dy, array, direction), point.gradients[name]
+        with np.errstate(all="ignore"):
+            numerical = np.array([(line(h)[0] - line(-h)[0]) / (2 * h) for h in steps])
+        size = max(np.linalg.norm(gradient), np.nanmedian(np.abs(numerical))) or 1.0
+        axes.loglog(steps, np.maximum(np.abs(numerical - project(gradient, direction)) / size, 1e-17), ".-", label=name)
+    axes.set(xlabel="step h", ylabel="relative error of the central difference", title=type(layer).__name__)
+    axes.grid(alpha=0.3)
+    axes.legend(title="gradient of")
+    return figure
+
+
+def jacobians(layer: Layer, x: Any, labels: Any = None, *, name: str | None = None) -> Figure:
+    """The Jacobian for the input, or for the parameter `name`: by hand, numerically, and their difference."""
+    point = Point(subject_of(layer, x, labels), np.random.default_rng(0))
+    subject = point.subject
+    name = next(iter(subject.arrays)) if name is None else one_of("name", name, *subject.arrays)
+    array = subject.arrays[name]
+    if array.size * point.y.size > _MOST_JACOBIAN_ENTRIES or max(array.size, point.y.size) > 2000:
+        raise ValueError(f"a Jacobian of {point.y.size}×{array.size} is too large to draw; use a smaller layer or input")
+    by_hand = np.stack([subject.gradients(row)[name].ravel() for row in np.eye(point.y.size)])
+    numerical = np.stack([subject.derivative(array, column) for column in np.eye(array.size)], axis=1)
+
+    figure, panels = plt.subplots(1, 3, figsize=(10, 3.6), sharey=True, layout="constrained")
+    limit = max(np.abs(by_hand).max(), np.abs(numerical).max()) or 1.0
+    gap = by_hand - numerical
+    titles = ("by hand", "numerical", f"difference (largest {np.abs(gap).max():.0e})")
+    for axes, title, matrix in zip(panels, titles, (by_hand, numerical, gap), strict=True):
+        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+        axes.set(title=title, xlabel=f"entry of {name}")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    panels[0].set_ylabel("entry of the output")
+    figure.colorbar(image, ax=panels, label="derivative")
+    return figure

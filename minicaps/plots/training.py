@@ -1,0 +1,24 @@
+"""Pictures of a training run."""
+
+from collections.abc import Mapping, Sequence
+
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+
+def curves(history: Mapping[str, Sequence[float]]) -> Figure:
+    """The losses of `fit` for each epoch, and beside them the validation scores if there are any."""
+    scores = [name for name in history if name.startswith("validation_") and name != "validation_loss"]
+    losses = [name for name in history if name not in scores and name != "seconds"]
+    groups = {"loss": losses, "validation score": scores} if scores else {"loss": losses}
+    figure, panels = plt.subplots(1, len(groups), figsize=(5 * len(groups), 3.6), layout="constrained", squeeze=False)
+    for axes, (quantity, names) in zip(panels[0], groups.items(), strict=True):
+        for name in names:
+            label = "validation total" if name == "validation_loss" else name.removeprefix("validation_")
+            axes.plot(range(1, len(history[name]) + 1), history[name], "o-" if len(history[name]) < 30 else "-", label=label)
+        axes.set(xlabel="epoch", ylabel=quantity)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+        axes.legend()
+    return figure
