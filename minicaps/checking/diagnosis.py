@@ -189,7 +189,8 @@ def _explains(c: Comparison, predict: Callable[[Any], float]) -> bool:
     entries = c.entries()
     chosen = sorted(entries, key=lambda pair: -abs(pair[1].by_hand - pair[1].numerical))[:6]
     chosen += sorted(entries, key=lambda pair: -abs(pair[1].by_hand))[:3]
-    return _fits(c, [predict(index) for index, _ in chosen], [f.by_hand for _, f in chosen])
+    found = any(f.outcome == "wrong" for _, f in chosen)
+    return found and _fits(c, [predict(index) for index, _ in chosen], [f.by_hand for _, f in chosen])
 
 
 def _with_transposed(c: Comparison, name: str, i: int, j: int) -> np.ndarray:

@@ -98,9 +98,13 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, toleranc
         return Finding(outcome, by_hand, e.slope, e.error)
 
     def refuted(estimates: list[Estimate]) -> Estimate | None:
+        # Kinks along a direction can all but cancel in `jump` and still bend the slope, so a witness must have none.
         against = sorted((e for e in estimates if off(e, 10)), key=lambda e: e.error)
-        pairs = (p for p, q in combinations(against, 2) if abs(p.slope - q.slope) < 0.1 * abs(p.slope - by_hand))
-        return next(pairs, None)
+        for p, q in combinations(against, 2):
+            gap = abs(p.slope - by_hand)
+            if abs(p.slope - q.slope) < 0.1 * gap and abs(p.jump) < max(_COARSEST * gap, 100 * p.rounding):
+                return p
+        return None
 
     seen: list[Estimate] = []
     for h in steps:
@@ -110,10 +114,11 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, toleranc
         if sharp(e) and not off(e, 0):
             return finding("right", e)
         seen.append(e)
-        if witness := refuted([e for e in seen if not e.flat]):
-            return finding("wrong", witness)
-        if h < steps[0] and any(_same_kink(e, earlier) for earlier in seen[:-1]):
+        kinked = any(_same_kink(e, earlier) for earlier in seen[:-1])
+        if kinked and h < steps[0]:  # a smaller step did not get clear of it
             return finding("kink", e)
+        if not kinked and (witness := refuted([e for e in seen if not e.flat])):
+            return finding("wrong", witness)
 
     # A layer that rounds to float32 inside is flat at the smallest steps. True flatness lasts to a larger one.
     if len(steps) > 1 and any(not e.flat and e.h <= steps[1] for e in seen):

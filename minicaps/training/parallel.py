@@ -1,23 +1,43 @@
 """Data-parallel training: each MPI rank takes a share of every batch, and the gradients are averaged."""
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from minicaps.backend import Array, like, to_host
+from minicaps.backend import Array, device_module, like, to_host
 
 
-def launched_world() -> Any:
-    """MPI's communicator if `mpiexec` started several copies of this process, and None otherwise."""
+def launched_world(device: str = "cpu") -> Any:
+    """MPI's communicator if `mpiexec` started several copies of this process, and None otherwise.
+
+    From then on an uncaught error ends every rank. On `"cuda"` the ranks of one machine take its GPUs in turn.
+    """
     if all(os.environ.get(size, "1") == "1" for size in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")):
         return None
     try:
         from mpi4py import MPI
     except ImportError as error:
         raise ImportError('training under mpiexec needs mpi4py, the "mpi" extra: pip install mpi4py') from error
+    report = sys.excepthook
+
+    def report_and_end(*error: Any) -> None:
+        report(*error)
+        end_all_ranks(1)
+
+    sys.excepthook = report_and_end
+    if device == "cuda":
+        cuda = device_module(device).cuda
+        cuda.Device(MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).rank % cuda.runtime.getDeviceCount()).use()
     return MPI.COMM_WORLD
+
+
+def end_all_ranks(status: int) -> None:
+    """The others would wait for ever for this rank's gradients."""
+    if (mpi := sys.modules.get("mpi4py.MPI")) is not None and mpi.COMM_WORLD.size > 1:
+        mpi.COMM_WORLD.Abort(status)
 
 
 def is_leader(world: Any) -> bool:

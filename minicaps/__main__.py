@@ -1,0 +1,5 @@
+import sys
+
+from minicaps.cli import main
+
+sys.exit(main())

@@ -1,0 +1,96 @@
+"""Gradient checks of what a user's Python file defines."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minicaps.checking.gradcheck import gradcheck, gradcheck_functions
+from minicaps.checking.report import Report
+from minicaps.nn.layer import Layer
+
+_HOW = (
+    "Add CHECKS = [(MyLayer(...), x)] to say what to check; an entry may also be (model, x, labels) "
+    "or (forward, backward, x, ...)."
+)
+_GUESSED_SHAPES = ((3, 5), (2, 3, 4), (2, 6, 5, 3))
+
+
+def check_file(path: Path) -> dict[str, Report]:
+    """Run the file, and check the entries of its `CHECKS`, or else the layers and functions that it defines."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not there")
+    sys.path.insert(0, str(path.parent))  # as `python FILE` would
+    try:
+        namespace = runpy.run_path(str(path), run_name=path.stem)
+        reports = {name: check() for name, check in _checks(namespace, path.stem)}
+    except (Exception, SystemExit) as error:
+        raise ValueError(explain(error, path)) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    if not reports:
+        raise ValueError(f"{path} defines no layer, and no forward and backward functions. {_HOW}")
+    return reports
+
+
+def explain(error: BaseException, path: Path) -> str:
+    """One line that points at the last place in `path` that the error passed through."""
+    if isinstance(error, SyntaxError):
+        return f"{path}, line {error.lineno}: {type(error).__name__}: {error.msg}: {(error.text or '').strip()}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    if not frames:
+        return f"{path}: {error}"
+    return f"{path}, line {frames[-1].lineno}: {type(error).__name__}: {error} (in: {frames[-1].line})"
+
+
+def _checks(namespace: dict[str, Any], module: str) -> Iterator[tuple[str, Callable[[], Report]]]:
+    if "CHECKS" in namespace:
+        for number, entry in enumerate(namespace["CHECKS"], 1):
+            if not isinstance(entry, tuple | list) or len(entry) < 2:
+                raise ValueError(f"entry {number} of CHECKS is no tuple of a layer and its input. {_HOW}")
+            check: Any = gradcheck_functions if inspect.isfunction(entry[0]) else gradcheck
+            yield f"{number}. {getattr(entry[0], '__name__', type(entry[0]).__name__)}", partial(check, *entry)
+        return
+    layers = {name: value for name, value in namespace.items() if isinstance(value, Layer)}
+    used = {type(part) for layer in layers.values() for _, part in layer.walk()}
+    for name, value in namespace.items():
+        if inspect.isclass(value) and issubclass(value, Layer) and value.__module__ == module and value not in used:
+            if _required(value):
+                raise ValueError(f"{name} needs arguments. {_HOW}")
+            layers[name] = value()
+    for name, layer in layers.items():
+        yield name, partial(gradcheck, layer, *_inputs(namespace, name, layer.forward))
+    for name, forward in namespace.items():
+        backward = namespace.get(name.replace("forward", "backward"))
+        if "forward" in name and inspect.isfunction(forward) and inspect.isfunction(backward):
+            yield name, partial(gradcheck_functions, forward, backward, *_inputs(namespace, name, forward))
+
+
+def _required(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def _inputs(namespace: dict[str, Any], name: str, forward: Callable[..., Any]) -> list[Any]:
+    """The file's own arrays that are named like the arguments, or else a random input that `forward` accepts."""
+    names = _required(forward)
+    if all(argument in namespace for argument in names):
+        return [namespace[argument] for argument in names]
+    if len(names) == 1 and "x" in namespace:
+        return [namespace["x"]]
+    reason = "it takes several inputs"
+    for shape in _GUESSED_SHAPES if len(names) == 1 else ():
+        x = np.random.default_rng(0).standard_normal(shape)
+        try:
+            forward(x.copy())
+        except (ValueError, IndexError) as error:
+            reason = f"a random one gave: {error}"
+        else:
+            return [x]
+    raise ValueError(f"cannot tell what input {name} needs ({reason}). {_HOW}")

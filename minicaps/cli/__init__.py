@@ -1,0 +1,41 @@
+"""The `minicaps` command. Results go to standard output; progress and errors go to standard error."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from minicaps import DeviceError, DivergedError, __version__
+from minicaps.cli import demo, evaluate, exercise, gradcheck, train
+from minicaps.training.parallel import end_all_ranks
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="minicaps", description="Neural networks with every backward pass derived by hand.")
+    parser.add_argument("--version", action="version", version=f"minicaps {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (demo, gradcheck, train, evaluate, exercise):
+        name = command.__name__.rpartition(".")[2]
+        sub = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        sub.set_defaults(run=command.run)
+        command.add_arguments(sub)
+    args = parser.parse_args(arguments)
+    try:
+        return args.run(args)
+    except KeyboardInterrupt:
+        return _stop("interrupted", 130)
+    except MemoryError as error:
+        return _stop(f"out of memory ({error}). Lower --batch-size, or use smaller images.")
+    except (ValueError, OSError, ImportError, DeviceError, DivergedError) as error:
+        return _stop(str(error))
+
+
+def _stop(message: str, status: int = 1) -> int:
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    end_all_ranks(status)
+    return status

@@ -1,0 +1,1 @@
+"""Graded exercises: their texts in sheets.toml, and the grader. See docs/exercises.md."""
