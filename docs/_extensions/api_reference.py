@@ -1,0 +1,63 @@
+"""Writes the body of api.rst from the package's `__all__` lists, and links each docstring to its derivation."""
+
+import importlib
+import inspect
+import pkgutil
+import re
+
+import minicaps
+
+TITLES = {
+    "nn": "Layers, losses and optimisers",
+    "capsules": "Capsules",
+    "two_directional": "Two-Directional networks",
+    "orthogonal": "Orthogonal features",
+    "checking": "Checking gradients",
+    "training": "Training",
+    "data": "Data",
+    "backend": "Devices",
+    "plots": "Plots",
+    "estimators": "scikit-learn estimators",
+}
+IMPORTED_BY_NAME = ("plots", "estimators")  # `import minicaps` leaves these out
+
+
+def body(app) -> str:
+    present = {module.name for module in pkgutil.iter_modules(minicaps.__path__)}
+    modules = [minicaps, *(importlib.import_module(f"minicaps.{name}") for name in IMPORTED_BY_NAME if name in present)]
+    sections: dict[str, list[str]] = {title: [] for title in TITLES.values()}
+    for module in modules:
+        app.env.note_dependency(module.__file__)
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            package, _, path = getattr(value, "__module__", "").partition(".")
+            if package != "minicaps":  # a type alias; the page's introduction explains those
+                continue
+            directive = "autoclass" if inspect.isclass(value) else "autofunction"
+            options = "\n   :members:\n   :show-inheritance:" if inspect.isclass(value) else ""
+            title = TITLES.get(path.partition(".")[0], "Other")
+            sections.setdefault(title, []).append(f".. {directive}:: {module.__name__}.{name}{options}\n")
+    return "\n".join("\n".join([title, "-" * len(title), "", *items]) for title, items in sections.items() if items)
+
+
+def on_source_read(app, name: str, source: list[str]) -> None:
+    if name == "api":
+        source[0] += "\n" + body(app)
+
+
+def link_derivations(app, what, name, value, options, lines: list[str]) -> None:
+    for i, line in enumerate(lines):
+        line = re.sub(r"tutorials/(0?(\d+)_\w+)\.py", r":doc:`lesson \2 </lessons/\1>`", line)
+        lines[i] = re.sub(r"docs/(\w+)\.md", r":doc:`/\1`", line)
+
+
+def skip_fields(app, what, name, value, skip, options) -> bool | None:
+    """A named tuple's fields are in its signature, and their docstrings say only which number they are."""
+    return True if (getattr(value, "__doc__", None) or "").startswith("Alias for field") else None
+
+
+def setup(app) -> dict[str, bool]:
+    app.connect("source-read", on_source_read)
+    app.connect("autodoc-process-docstring", link_derivations)
+    app.connect("autodoc-skip-member", skip_fields)
+    return {"parallel_read_safe": True}

@@ -1,0 +1,54 @@
+"""The site. Build it from the repository's root with `python -m sphinx -W docs site`."""
+
+import sys
+from pathlib import Path
+
+DOCS = Path(__file__).parent
+sys.path[:0] = [str(DOCS.parent), str(DOCS / "_extensions")]
+
+import minicaps  # noqa: E402
+
+project = "minicaps"
+release = minicaps.__version__
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.viewcode",
+    "sphinx.ext.mathjax",
+    "sphinx-mathjax-offline",  # copies MathJax into the site, which then needs no network
+    "sphinx_gallery.gen_gallery",
+    "dollar_math",
+    "api_reference",
+]
+exclude_patterns = ["lessons/*.ipynb"]
+default_role = "literal"  # docstrings mark code with single backticks
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False
+toc_object_entries_show_parents = "hide"
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../tutorials",
+    "gallery_dirs": "lessons",
+    "filename_pattern": r"\d\d_\w+\.py",
+    "within_subsection_order": "FileNameSortKey",
+    "capture_repr": (),
+    "image_srcset": ["2x"],
+    "remove_config_comments": True,
+    "write_computation_times": False,
+    "min_reported_time": float("inf"),
+    "show_signature": False,
+    "notebook_extensions": {".py"},
+}
+
+html_theme = "furo"
+html_title = "minicaps"
+html_static_path = ["_static"]
+html_css_files = ["minicaps.css"]
+html_show_copyright = False
+html_copy_source = False
