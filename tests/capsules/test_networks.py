@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+import minicaps as mc
+from tests.helpers import close, randomized, tiny_capsnet
+
+
+@pytest.mark.parametrize(("make", "count"), [
+    (mc.CapsNet, 8_215_568), (lambda: mc.CapsNet(decoder=None), 6_804_224), (mc.DL4JCapsNet, 6_804_224),
+    (mc.DL4JCapsNet.small, 61_792), (lambda: mc.CapsNet.for_images((28, 28, 1), 10), 8_215_568),
+])
+def test_parameter_counts(make, count):
+    assert sum(array.size for array in make().params.values()) == count
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (8, 8, 3), (16, 40, 1)])
+def test_small_images_get_a_small_network(shape):
+    assert mc.CapsNet.for_images(shape, 2).predict_scores(np.ones((3, *shape))).shape == (3, 2)
+
+
+def test_stacked_routing_learns():
+    data, model = mc.load_dataset("digits"), tiny_capsnet(hidden_capsules=[(12, 6)], decoder=None)
+    mc.fit(model, data.x_train, data.labels_train, epochs=4, batch_size=32, optimizer=mc.Adam(0.01), progress=False)
+    assert mc.evaluate(model, data.x_test, data.labels_test)["accuracy"] > 0.85
+
+
+def test_inspection(device, rng):
+    model, x = tiny_capsnet(iterations=4).to(device), rng.random((3, 8, 8, 1))
+    c, v = model.couplings(x), model.capsules(x)
+    close(c.sum(axis=3), np.ones((4, 3, 8)))
+    close(model.predict_scores(x), np.linalg.norm(v, axis=2))
+    close(model.reconstruct(x), model.decode(v, model.predict(x)))
+    assert not np.array_equal(model.reconstruct(x), model.reconstruct(x, (model.predict(x) + 1) % 10))
+
+
+def test_several_labels_train_and_score(rng):
+    x, T = rng.random((6, 8, 8, 1)), np.eye(10)[:6] + np.eye(10)[4:]
+    model = tiny_capsnet()
+    mc.fit(model, x, T, epochs=80, optimizer=mc.Adam(0.01), progress=False)
+    assert mc.evaluate(model, x, T)["accuracy"] == 1
+
+
+def test_fast_routing_equals_plain_across_several_blocks(rng):
+    layer, u = randomized(mc.RoutedCapsules((300, 8), (10, 4), 4), rng), rng.standard_normal((16, 300, 8)) / 9
+    dv, results = rng.standard_normal((16, 10, 4)), []
+    for layer.method in ("plain", "fast"):
+        v, cache = layer.forward(u)
+        du, grads = layer.backward(dv, cache)
+        results.append((v, du, grads["W"]))
+    for plain, fast in zip(*results, strict=True):
+        close(fast, plain, 1e-10)
+
+
+def test_small_dl4j_network_on_mnist(mnist_folder):
+    data, model = mc.load_dataset(mnist_folder), mc.DL4JCapsNet.small()
+    history = mc.fit(model, data.x_train, data.labels_train, epochs=2, batch_size=64, progress=False)
+    scores = mc.evaluate(model, data.x_test, data.labels_test)
+    assert min(scores[name] for name in ("accuracy", "precision", "recall", "f1")) > 0.95
+    assert history["total"][-1] > 1.461

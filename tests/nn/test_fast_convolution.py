@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import minicaps as mc
+from minicaps.nn.fast_convolution import FastConvCache
+from tests.helpers import close
+
+
+def passes(layer, x):
+    y, cache = layer.forward(x)
+    dx, grads = layer.backward(np.cos(np.arange(y.size) ** 2).reshape(y.shape).astype(x.dtype), cache)
+    return y, dx, grads["W"]
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+@pytest.mark.parametrize(("channels", "kernel", "stride", "side"), [
+    (128, 9, 2, 20), (16, 5, 1, 16), (16, 3, 1, 61), (3, 11, 4, 63), (8, 15, 1, 26), (8, 1, 1, 6), (4, 2, 3, 20),
+])
+def test_error_against_plain_float64(channels, kernel, stride, side, dtype, bound, rng):
+    layer = mc.Conv2D(channels, channels, kernel, stride, method="fast", seed=0)
+    x = rng.random((2, side, side, channels), np.float32)  # positive, as after a ReLU
+    fast = passes(layer.astype(dtype), x.astype(dtype))
+    layer.method = "plain"
+    for actual, expected in zip(fast, passes(layer.astype(np.float64), x.astype(np.float64)), strict=True):
+        assert actual.dtype == dtype
+        close(actual, expected, bound * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("layer", "shape", "fast"), [
+    ((256, 256, 9, 2), (32, 20, 20, 256), True), ((256, 256, 9, 2), (1, 20, 20, 256), False),
+    ((1, 256, 9), (32, 28, 28, 1), False), ((96, 64, 5), (8, 22, 28, 96), True), ((64, 64, 1), (8, 14, 14, 64), False),
+])
+def test_the_cost_rule(layer, shape, fast):
+    assert isinstance(mc.Conv2D(*layer).forward(np.zeros(shape, np.float32))[1], FastConvCache) == fast
+
+
+def test_later_calls_harm_neither_a_live_cache_nor_a_result(rng):
+    layer, (x, other) = mc.Conv2D(64, 64, 9, 2, method="fast"), rng.random((2, 48, 20, 20, 64), np.float32)
+    expected = [array.copy() for array in passes(layer, x)]
+    y, cache = layer.forward(x)
+    passes(layer, other)
+    dx, grads = layer.backward(np.cos(np.arange(y.size) ** 2).reshape(y.shape).astype(x.dtype), cache)
+    passes(layer, other)
+    for actual, wanted in zip((y, dx, grads["W"]), expected, strict=True):
+        close(actual, wanted, 0)

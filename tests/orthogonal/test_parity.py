@@ -1,0 +1,37 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minicaps as mc
+from tests.oracle import F, assert_model_parity, assert_parity, torch
+
+FORMS = {"inner": lambda f, g: (f * g).sum(1), "squared": lambda f, g: (f * g).sum(1) ** 2, "cosine": F.cosine_similarity}
+
+
+def orthogonality(features, form):
+    return torch.stack([FORMS[form](f, g) for f, g in combinations(features, 2)]).mean()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@given(st.integers(2, 4), st.integers(1, 4), st.integers(1, 5))
+def test_loss(form, branches, B, n):
+    features = tuple(np.random.default_rng(0).standard_normal((branches, B, n)))
+    assert_parity(mc.OrthogonalityLoss(form), features, lambda fs, p: orthogonality(fs, form))
+
+
+def test_network(rng):
+    def branch(x, p, s):
+        z = F.conv1d(x.transpose(1, 2), p[f"branches.{s}.0.W"].permute(2, 1, 0), p[f"branches.{s}.0.b"], padding=1)
+        return F.max_pool1d(F.relu(z), 2).transpose(1, 2).flatten(1)
+
+    def reference(x, labels, p):
+        features = [branch(x, p, s) for s in range(3)]
+        J1 = F.cross_entropy(torch.cat(features, 1) @ p["classifier.1.W"] + p["classifier.1.b"], labels)
+        J2 = orthogonality(features, "inner")
+        return {"total": 0.7 * J1 + 0.2 * J2, "classification": J1, "orthogonality": J2}
+
+    model = mc.OrthogonalCNN((9, 2), 4, branches=3, maps=2, pool=2, eta=0.7, psi=0.2)
+    assert_model_parity(model, rng.standard_normal((5, 9, 2)), np.array([0, 3, 1, 2, 0]), reference)

@@ -1,0 +1,107 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import minicaps as mc
+from minicaps.checking.copies import leaves
+from minicaps.cli.built_in import built_in_cases
+from minicaps.training.files import read_tensors
+from tests.helpers import close, randomized, tiny_capsnet
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("name", built_in_cases())
+def test_every_layer_comes_back_whole(name, path, rng):
+    layer, x, *target = built_in_cases()[name]()
+    target = target if isinstance(layer, mc.Loss) else []
+    randomized(layer, rng).forward(x, *target)  # moves running means and generators
+    mc.save(layer, path)
+    loaded = mc.load(path)
+    assert repr(loaded) == repr(layer)
+    for actual, expected in zip(leaves(loaded(x, *target)), leaves(layer(x, *target)), strict=True):
+        close(actual, expected, 0)
+
+
+def test_settings_survive_into_a_new_process(path, rng):
+    model = randomized(tiny_capsnet(iterations=2, leaky=True, hidden_capsules=[(3, 4)]), rng)
+    mc.save(model, path)
+    code = "import sys, numpy, minicaps; print(minicaps.load(sys.argv[1])(numpy.ones((1, 8, 8, 1))).tolist())"
+    output = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
+    close(json.loads(output), model(np.ones((1, 8, 8, 1))), 1e-12)
+
+
+def test_changes_after_construction_and_metadata_are_saved(path, device):
+    model = tiny_capsnet().to(device).eval()
+    model["routing"].iterations, model.children["activation"], model.metadata["classes"] = 5, mc.Sigmoid(), ["é", "猫"]
+    mc.save(model, path)
+    loaded = mc.load(path)
+    assert (loaded["routing"].iterations, type(loaded["activation"])) == (5, mc.Sigmoid)
+    assert (loaded.metadata, loaded.training) == ({"classes": ["é", "猫"]}, False)
+
+
+def test_a_transposed_parameter_is_saved_by_value(path, rng):
+    layer = mc.Dense(2, 3)
+    layer.params["W"] = rng.random((3, 2)).T
+    mc.save(layer, path)
+    close(mc.load(path).params["W"], layer.params["W"], 0)
+
+
+def test_a_users_layer_loads_into_a_model(path):
+    class Dense(mc.Dense):
+        pass
+
+    model = mc.Sequential(Dense(2, 3))
+    mc.save(model, path)
+    with pytest.raises(ValueError, match=r"Dense, which is not part of minicaps.*into="):
+        mc.load(path)
+    close(mc.load(path, into=mc.Sequential(Dense(2, 3))).params["0.W"], model.params["0.W"], 0)
+    with pytest.raises(ValueError, match=r"0\.W' the model has \(2, 4\) and the file \(2, 3\)"):
+        mc.load(path, into=mc.Sequential(Dense(2, 4)))
+
+
+def rewrite(path, **changes):
+    arrays, metadata = read_tensors(path)
+    save_file(arrays, path, metadata | changes)
+
+
+@pytest.mark.parametrize(("spoil", "message"), [
+    (lambda path: path.write_bytes(path.read_bytes()[:-9]), "cut off"),
+    (lambda path: path.write_bytes(b""), "cut off"),
+    (lambda path: save_file({"w": np.ones(2)}, path), "minicaps did not save it"),
+    (lambda path: rewrite(path, format_version="2"), "format version 2.*newer minicaps"),
+    (lambda path: rewrite(path, record="{"), "damaged"),
+    (lambda path: rewrite(path, record="[]"), "damaged"),
+    (lambda path: rewrite(path, record='{"model": {"layer": "Popen"}}'), "Popen, which this version"),
+])
+def test_a_bad_file_gets_a_clear_error(spoil, message, path):
+    mc.save(mc.Dense(2, 3), path)
+    spoil(path)
+    with pytest.raises(ValueError, match=message):
+        mc.load(path)
+
+
+def test_a_full_disk_keeps_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    mc.save(mc.Dense(2, 3), path)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
+        mc.save(mc.Dense(4, 5), path)
+    assert (mc.load(path).inputs, list(path.parent.iterdir())) == (2, [path])
+
+
+def test_a_file_of_format_version_1_still_opens():
+    """Never write this file again: it stands for the models that users have saved."""
+    model = mc.load(Path(__file__).with_name("capsnet_v1.safetensors"))
+    close(model.predict_scores(np.eye(8)[None, :, :, None]), model.metadata["scores of the identity picture"])
