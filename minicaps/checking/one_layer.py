@@ -63,7 +63,7 @@ class LayerCheck:
 
     def _compare(self) -> None:
         subject, comparisons = self.subject, dict[str, list[Comparison]]()
-        habits = list(contract.habits(subject, self.rng))
+        habits, start = list(contract.habits(subject, self.rng)), len(self.report.results)
         for where in self._points():
             point = Point(subject, self.rng)
             if len(subject.inputs) > 1 and any(point.gradients[name] is not None for name in subject.inputs):
@@ -81,6 +81,8 @@ class LayerCheck:
         for name, at_points in comparisons.items():
             if name not in self.failed:
                 self._conclude(name, at_points)
+        order = list(subject.arrays)
+        self.report.results[start:] = sorted(self.report.results[start:], key=lambda r: order.index(r.name))
         if subject.surrogates:
             habits.append(("surrogate", (
                 "its backward pass is inexact on purpose, so it was checked against the surrogate forward pass that "
@@ -97,7 +99,7 @@ class LayerCheck:
         for tame in (False, True):  # the second try stays close, for layers with a narrow domain
             for name, array in arrays.items():
                 if name not in params:
-                    array[...] = given[name] if tame else _shaken(given[name], self.rng)
+                    array[...] = given[name] if tame else _enlarged(_shaken(given[name], self.rng))
                 elif tame:
                     array[...] = _shaken(given[name], self.rng)
                 else:
@@ -162,6 +164,12 @@ def _shaken(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Other values with no ties or zeros, no larger than before and of the same signs: probabilities stay so."""
     low = 0.1 if x.size and x.min() >= 0 and x.any() else -1.0
     return np.where(x == 0, typical_size(x) * rng.uniform(low, 1, x.shape), x * rng.uniform(0.2, 1, x.shape))
+
+
+def _enlarged(x: np.ndarray) -> np.ndarray:
+    """Tiny inputs hide every term of higher order, as small weights do."""
+    largest = np.abs(x).max(initial=0)
+    return x * (0.9 / largest) if 0 < largest < 0.5 else x
 
 
 def _located(error: Exception) -> str:

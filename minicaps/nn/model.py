@@ -37,6 +37,11 @@ class Model(Sequential):
         """Anything that JSON can hold, saved with the model: class names, how to prepare an input."""
         return self._own("metadata")
 
+    @property
+    def classifies(self) -> bool:
+        """Whether its targets are labels."""
+        return getattr(self["loss"], "classifies", False)
+
     def _chain(self) -> dict[str, Layer]:
         return {name: layer for name, layer in self.children.items() if name not in self._beside_chain}
 

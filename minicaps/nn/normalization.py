@@ -1,10 +1,10 @@
-"""Normalisation of each channel, which is the last axis."""
+"""Normalisation. Channels are the last axis."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from minicaps.backend import Array, like, to_host
+from minicaps.backend import Array, array_module, like, to_host
 from minicaps.nn.checks import ShapeError, expect_shape, whole, within
 from minicaps.nn.layer import Grads, Layer
 
@@ -52,6 +52,36 @@ class BatchNorm(Layer):
         self.state["mean"] += self.momentum * (mu - self.state["mean"])
         self.state["variance"] += self.momentum * (variance * (N / (N - 1)) - self.state["variance"])  # unbiased
         return mu, variance
+
+
+class ResponseCache(NamedTuple):
+    x: Array
+    d: Array     # k + α/size · Σ x²
+    gain: Array  # d^−β
+
+
+class LocalResponseNorm(Layer):
+    """y = x · (k + α/size · Σ x²)^−β, the sum over `size` neighbouring channels. Derived in docs/formulas.md."""
+
+    def __init__(self, size: int = 5, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        self.size, self.alpha = whole("size", size), within("alpha", alpha, 0)
+        self.beta, self.k = within("beta", beta, 0), within("k", k, 1e-30)
+
+    def forward(self, x: Array) -> tuple[Array, ResponseCache]:
+        d = self.k + self.alpha / self.size * self._neighbours(x * x, before=self.size // 2)
+        gain = d**-self.beta
+        return x * gain, ResponseCache(x, d, gain)
+
+    def backward(self, dy: Array, cache: ResponseCache) -> tuple[Array, Grads]:
+        x, d, gain = cache
+        dd = -self.beta * dy * x * gain / d
+        dsquares = self.alpha / self.size * self._neighbours(dd, before=(self.size - 1) // 2)  # the mirrored window
+        return dy * gain + 2 * x * dsquares, {}
+
+    def _neighbours(self, x: Array, before: int) -> Array:
+        """For each channel, the sum over a window that starts `before` channels ahead of it."""
+        padded = array_module(x).pad(x, [(0, 0)] * (x.ndim - 1) + [(before, self.size - 1 - before)])
+        return sum(padded[..., start:start + x.shape[-1]] for start in range(self.size))
 
 
 class Standardize(Layer):

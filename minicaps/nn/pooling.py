@@ -25,29 +25,33 @@ class _Pool(Layer):
             raise ValueError(f"padding must be at most half of the window {self.size}, got {self.padding}")
 
     def _windows(self, x: Array, fill: float) -> tuple[Array, list[Axis]]:
-        """(B, H, W, C) -> (B, H', W', kh·kw, C)."""
+        """(B, H, W, C) -> (B, H', W', kh, kw, C), a view."""
         expect_shape(self, x, "B", *self._axis_names, "C")
         axes = lay_out(self, x.shape[1:-1], self.size, self.stride, self.padding, [1] * len(self.size), self.round_up)
-        windows = gather(x, axes, fill)
-        return windows.reshape(*windows.shape[:x.ndim - 1], prod(self.size), x.shape[-1]), axes
+        return gather(x, axes, fill), axes
+
+    def _flat(self, windows: Array) -> Array:
+        """(B, H', W', kh, kw, C) -> (B, H', W', kh·kw, C)."""
+        return windows.reshape(*windows.shape[:1 + len(self.size)], prod(self.size), windows.shape[-1])
 
     def _scatter(self, dwindows: Array, axes: list[Axis]) -> Array:
         return scatter(dwindows.reshape(*dwindows.shape[:-2], *self.size, dwindows.shape[-1]), axes)
 
 
 class MaxPoolCache(NamedTuple):
-    winner: Array  # (B, H', W', 1, C): the place of each window's first maximum
+    windows: Array  # (B, H', W', kh, kw, C)
     axes: list[Axis]
 
 
 class _MaxPool(_Pool):
     def forward(self, x: Array) -> tuple[Array, MaxPoolCache]:
         windows, axes = self._windows(x, fill=_lowest(x.dtype))  # padding never wins
-        return windows.max(axis=-2), MaxPoolCache(windows.argmax(axis=-2)[..., None, :], axes)
+        return windows.max(axis=tuple(range(x.ndim - 1, windows.ndim - 1))), MaxPoolCache(windows, axes)
 
     def backward(self, dy: Array, cache: MaxPoolCache) -> tuple[Array, Grads]:
         places = array_module(dy).arange(prod(self.size))[:, None]
-        dwindows = (places == cache.winner) * dy[..., None, :]   # the winner takes all
+        winner = self._flat(cache.windows).argmax(axis=-2)       # the place of each window's first maximum
+        dwindows = (places == winner[..., None, :]) * dy[..., None, :]
         return self._scatter(dwindows, cache.axes), {}
 
 
@@ -59,9 +63,9 @@ class AveragePoolCache(NamedTuple):
 class _AveragePool(_Pool):
     def forward(self, x: Array) -> tuple[Array, AveragePoolCache]:
         windows, axes = self._windows(x, fill=0)
-        real, _ = self._windows(array_module(x).ones((1, *x.shape[1:-1], 1), x.dtype), fill=0)
+        real = self._flat(self._windows(array_module(x).ones((1, *x.shape[1:-1], 1), x.dtype), fill=0)[0])
         share = real / real.sum(axis=-2, keepdims=True)
-        return (share * windows).sum(axis=-2), AveragePoolCache(share, axes)
+        return (share * self._flat(windows)).sum(axis=-2), AveragePoolCache(share, axes)
 
     def backward(self, dy: Array, cache: AveragePoolCache) -> tuple[Array, Grads]:
         return self._scatter(cache.share * dy[..., None, :], cache.axes), {}

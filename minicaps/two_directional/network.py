@@ -1,0 +1,53 @@
+"""CaffeNet, VGG-16 and ResNet-18, with Two-Directional layers or dense ones ahead of the classifier."""
+
+from typing import Any
+
+import numpy as np
+
+from minicaps.nn.checks import inside, one_of, sizes, whole
+from minicaps.nn.layer import mode
+from minicaps.nn.losses import CrossEntropy
+from minicaps.nn.model import Model
+from minicaps.nn.random import Seed, generator
+from minicaps.two_directional.backbones import BACKBONES
+from minicaps.two_directional.heads import average_head, dense_head, two_directional_head
+
+HEADS = ("two-directional", "dense", "average")
+
+
+class TwoDirectionalCNN(Model):
+    """A convolutional `"backbone"` and a `"head"`, with cross-entropy. Pixels lie between 0 and 1.
+
+    `backbone` is `"caffenet"`, `"vgg16"`, `"resnet18"`, or `"small"` for small pictures of any `input_shape`. `head`
+    is `"two-directional"` or `"dense"`, with two hidden layers of `width` values, or `"average"`, with none. X is the
+    feature map as positions × channels, or with `reading="channels"` one H×W matrix a channel. `start` and `bias` go
+    to the Two-Directional layers. The weights are random until `load_pretrained`.
+    """
+
+    def __init__(
+        self, backbone: str = "resnet18", classes: int = 1000, *, head: str = "two-directional",
+        input_shape: tuple[int, int, int] | None = None, width: int = 4096, dropout: float = 0.5,
+        reading: str = "positions", start: str = "average", bias: bool = False, seed: Seed = 0,
+    ) -> None:
+        self.backbone, self.head = one_of("backbone", backbone, *BACKBONES), one_of("head", head, *HEADS)
+        self.input_shape = sizes("input_shape", input_shape or BACKBONES[backbone].input_shape, 3)
+        self.classes, self.width, self.dropout = whole("classes", classes), whole("width", width), dropout
+        self.reading, self.start, self.bias = one_of("reading", reading, "positions", "channels"), start, bias
+
+        rng = generator(seed)
+        convolutions = BACKBONES[backbone].build(self.input_shape, rng)
+        with inside("backbone"), mode(convolutions, training=False):
+            self.map_shape = shape = convolutions(np.zeros((1, *self.input_shape), np.float32)).shape[1:]
+        if head == "two-directional":
+            top = two_directional_head(shape, classes, width, dropout, rng, reading=reading, start=start, bias=bias)
+        else:
+            top = dense_head(shape, classes, width, dropout, rng) if head == "dense" else average_head(shape, classes, rng)
+        self.children = {"backbone": convolutions, "head": top, "loss": CrossEntropy()}
+
+    def feature_maps(self, x: Any) -> np.ndarray:
+        """The backbone's output (B, H', W', C), on the host."""
+        return self.map_batches(self["backbone"], x)
+
+    def head_model(self) -> Model:
+        """The head alone, to `fit` on `feature_maps`. It shares its layers with this model."""
+        return Model(self["head"], self["loss"])
