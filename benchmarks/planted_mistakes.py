@@ -15,6 +15,7 @@ import minicaps as mc
 from minicaps.capsules import coupling, routing, squash
 from minicaps.cli.built_in import built_in_cases
 from minicaps.nn import convolution, windows
+from minicaps.orthogonal import loss as orthogonal
 
 
 class Mistake(NamedTuple):
@@ -89,7 +90,7 @@ MISTAKES = [
           ("dY @ _split(W.", "dY @ _split(W[::-1, ::-1].", None)),
     *_all("conv2d", windows.scatter, ("unpad(dx, axes)", "dx", "shape")),
     *_all("conv1d", mc.Conv1D._backward, ("dy.sum(axis=tuple(range(dy.ndim - 1)))", "dy.sum(axis=1).mean(axis=0)", "scale")),
-    *_all("max-pool2d", mc.MaxPool2D.backward, ("places == cache.winner", "places == 0 * cache.winner", None)),
+    *_all("max-pool2d", mc.MaxPool2D.backward, ("argmax", "argmin", None)),
     *_all("average-pool2d", mc.AveragePool2D.backward, ("cache.share *", "(cache.share > 0) *", "scale")),
     *_all("flatten", mc.Flatten.backward, ("cache.shape)", 'cache.shape, order="F")', "reordered")),
     *_all("residual", mc.Residual.backward, ("(dy, dy)", "(dy, 0 * dy)", "missing-path")),
@@ -121,10 +122,11 @@ MISTAKES = [
     *_all("two-directional", mc.TwoDirectional.backward,
           ("dLX, cache.X,", "dLX[:1], cache.X[:1],", "one-sample"), ('"R": dR', '"R": dR / len(dY)', "scale"),
           ('"L": dL', '"L": 0 * L', "zero")),
-    *_all("orthogonality-loss", mc.OrthogonalityLoss.backward, ("2 * dZ", "dZ", "scale"), ("dF[:, s]", "dF[:, 1 - s]", "swapped")),
-    *_all("cosine-loss", mc.OrthogonalityLoss.backward, (" - F * (F * dF).sum(axis=2, keepdims=True)", "", None)),
+    *_all("orthogonality-loss", mc.OrthogonalityLoss.backward, ("2 * dZ", "dZ", "scale")),
+    *_all("orthogonality-loss", orthogonal._stacked_backward, ("dF[:, s]", "dF[:, 1 - s]", "swapped")),
+    *_all("cosine-loss", orthogonal._stacked_backward, (" - F * (F * dF).sum(axis=2, keepdims=True)", "", None)),
     *_all("capsnet", mc.CapsNet.loss_backward, ("dv + dv_decoder", "dv", None)),
-    *_all("orthogonal-cnn", mc.OrthogonalCNN.loss_backward, ("a + b for", "a for", None)),
+    *_all("orthogonal-cnn", mc.OrthogonalCNN.loss_backward, ("df[s] + df_s", "df[s]", None)),
 ]
 
 

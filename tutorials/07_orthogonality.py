@@ -182,7 +182,7 @@ fig.savefig("figures/07_forms.png")
 
 # %%
 eta, psi = 1.0, 0.3
-model = mc.OrthogonalCNN((7, 1), 3, branches=S, eta=eta, psi=psi, opposed=False).astype(np.float64)
+model = mc.OrthogonalCNN((7, 1), 3, kernels=[3] * S, eta=eta, psi=psi, opposed=False).astype(np.float64)
 x, labels = rng.normal(size=(B, 7, 1)), np.array([2, 0, 1])
 
 features, branch_cache = model["branches"].forward(x)

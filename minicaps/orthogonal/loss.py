@@ -1,13 +1,10 @@
-"""The orthogonality loss of Li and Li (2021)."""
+"""The orthogonality loss of Li and Li (2021), and its form for matrices."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
 from minicaps.backend import Array, array_module
-from minicaps.nn.checks import ShapeError, expect_shape, one_of
+from minicaps.nn.checks import ShapeError, expect_shape, one_of, whole
 from minicaps.nn.layer import Grads
 from minicaps.nn.losses import Loss
 
@@ -30,13 +27,8 @@ class OrthogonalityLoss(Loss):
         self.form = one_of("form", form, "inner", "squared", "cosine")
 
     def forward(self, features: Sequence[Array], target: None = None) -> tuple[Array, OrthogonalityCache]:
-        self._check(features)
-        xp = array_module(features[0])
-        F, n = xp.stack(features, axis=1), None
-        if self.form == "cosine":
-            n = xp.sqrt((F * F).sum(axis=2, keepdims=True))
-            F = F / (n + (n == 0))
-        B, S, _ = F.shape
+        F, n = _stacked(self, features, unit=self.form == "cosine")
+        xp, (B, S, _) = array_module(F), F.shape
         Z = F @ F.swapaxes(1, 2) * (1 - xp.eye(S, dtype=F.dtype))     # holds every pair twice
         return (Z * Z if self.form == "squared" else Z).sum() / (B * S * (S - 1)), OrthogonalityCache(F, Z, n)
 
@@ -44,24 +36,58 @@ class OrthogonalityLoss(Loss):
         F, Z, n = cache
         xp, (B, S, _) = array_module(F), F.shape
         dZ = (2 * Z if self.form == "squared" else 1 - xp.eye(S, dtype=F.dtype)) * (dJ / (B * S * (S - 1)))
-        dF = 2 * dZ @ F                                               # F is both factors of Z, and dZ is symmetric
-        if n is not None:                                             # a unit vector cannot move along itself
-            dF = (dF - F * (F * dF).sum(axis=2, keepdims=True)) * (n > 0) / (n + (n == 0))
-        return tuple(dF[:, s] for s in range(S)), {}
-
-    def _check(self, features: Sequence[Array]) -> None:
-        if not isinstance(features, tuple | list) or len(features) < 2:
-            raise ShapeError("OrthogonalityLoss expected a tuple of two or more feature arrays, one for each branch")
-        expect_shape(self, features[0], "B", "n", what="features")
-        for f in features[1:]:
-            expect_shape(self, f, *features[0].shape, what="every branch's features to be, like the first's,")
+        return _stacked_backward(2 * dZ @ F, F, n), {}                # F is both factors of Z, and dZ is symmetric
 
 
-def mean_cosine(features: Sequence[np.ndarray]) -> float:
-    """The mean cosine over samples and pairs of branches, leaving out pairs with a zero vector (NaN if all are)."""
-    cosines = []
-    for f_s, f_t in combinations(features, 2):
-        lengths = np.linalg.norm(f_s, axis=1) * np.linalg.norm(f_t, axis=1)
-        cosines.append((f_s * f_t).sum(axis=1)[lengths > 0] / lengths[lengths > 0])
-    joined = np.concatenate(cosines)
-    return float(joined.mean()) if joined.size else float("nan")
+class MatrixCache(NamedTuple):
+    A: Array         # (B, S, rows, columns)
+    others: Array    # (B, S, rows, rows): Σ A_t A_tᵀ over t ≠ s
+    n: Array | None  # (B, S, 1): ‖A_s‖, if normalised
+
+
+class MatrixOrthogonalityLoss(Loss):
+    """The mean of ‖A_sᵀ A_t‖² over samples and pairs, where A_s is branch s's features folded into `rows` rows.
+
+    `normalize` first scales each A to length 1, so that shrinking gains nothing. Derived in docs/formulas.md.
+    """
+
+    def __init__(self, rows: int, *, normalize: bool = True) -> None:
+        self.rows, self.normalize = whole("rows", rows), normalize
+
+    def forward(self, features: Sequence[Array], target: None = None) -> tuple[Array, MatrixCache]:
+        F, n = _stacked(self, features, unit=self.normalize)
+        B, S, length = F.shape
+        if length % self.rows:
+            raise ShapeError(f"MatrixOrthogonalityLoss expected features that fill {self.rows} rows, got {length}")
+        A = F.reshape(B, S, self.rows, -1)
+        G = A @ A.swapaxes(2, 3)                                      # ‖A_sᵀ A_t‖² = ⟨G_s, G_t⟩
+        others = G.sum(axis=1, keepdims=True) - G
+        return (G * others).sum() / (B * S * (S - 1)), MatrixCache(A, others, n)
+
+    def backward(self, dJ: Array, cache: MatrixCache) -> tuple[tuple[Array, ...], Grads]:
+        A, others, n = cache
+        B, S, *_ = A.shape
+        dG = 2 * others * (dJ / (B * S * (S - 1)))                    # G_s stands on both sides of the pairs
+        dA = 2 * dG @ A                                               # A is both factors of G
+        return _stacked_backward(dA.reshape(B, S, -1), A.reshape(B, S, -1), n), {}
+
+
+def _stacked(owner: Loss, features: Sequence[Array], unit: bool) -> tuple[Array, Array | None]:
+    """F (B, S, n), with each row scaled to length 1 if `unit`, and the lengths that it had."""
+    if not isinstance(features, tuple | list) or len(features) < 2:
+        raise ShapeError(f"{type(owner).__name__} expected a tuple of two or more feature arrays, one for each branch")
+    expect_shape(owner, features[0], "B", "n", what="features")
+    for f in features[1:]:
+        expect_shape(owner, f, *features[0].shape, what="every branch's features to be, like the first's,")
+    xp = array_module(features[0])
+    F = xp.stack(features, axis=1)
+    if not unit:
+        return F, None
+    n = xp.sqrt((F * F).sum(axis=2, keepdims=True))
+    return F / (n + (n == 0)), n
+
+
+def _stacked_backward(dF: Array, F: Array, n: Array | None) -> tuple[Array, ...]:
+    if n is not None:  # a unit vector cannot move along itself
+        dF = (dF - F * (F * dF).sum(axis=2, keepdims=True)) * (n > 0) / (n + (n == 0))
+    return tuple(dF[:, s] for s in range(F.shape[1]))

@@ -1,88 +1,97 @@
 """A convolutional network whose parallel branches are pushed towards orthogonal features."""
 
-from math import prod
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minicaps.backend import Array
-from minicaps.nn.activations import ReLU
-from minicaps.nn.checks import expect_shape, inside, one_of, sizes, whole, within
+from minicaps.nn.checks import ShapeError, expect_shape, inside, one_of, sizes, whole, within
 from minicaps.nn.containers import Parallel, Sequential
-from minicaps.nn.convolution import Conv1D, Conv2D
 from minicaps.nn.dense import Dense
-from minicaps.nn.layer import Grads, Layer, grads_without_dx, prefixed
+from minicaps.nn.layer import Grads, Layer, grads_without_dx, mode, prefixed
 from minicaps.nn.losses import CrossEntropy
 from minicaps.nn.model import Model
-from minicaps.nn.pooling import MaxPool1D, MaxPool2D
 from minicaps.nn.random import Seed, generator
-from minicaps.nn.shapes import Concatenate, Flatten
-from minicaps.orthogonal.loss import OrthogonalityLoss
+from minicaps.nn.shapes import Concatenate
+from minicaps.nn.windows import Size
+from minicaps.orthogonal.branches import branch, groups_of, oppose
+from minicaps.orthogonal.loss import MatrixOrthogonalityLoss, OrthogonalityLoss
+from minicaps.orthogonal.measures import DEAD_SHARE, DeadBranchWarning, inner_products, summarize
+
+FORMS = ("inner", "squared", "cosine", "matrix")
 
 
 class OrthogonalCache(NamedTuple):
     branches: Any
     classifier: Any
     loss: Any
-    orthogonality: Any
+    groups: dict[str, Any]
     psi: float  # after warm-up
 
 
 class OrthogonalCNN(Model):
     """Branches (convolution, ReLU, max pooling, flatten) read one input, and one classifier reads them all.
 
-    The total loss is J3 = η J1 + ψ J2, with the cross-entropy J1 and the `OrthogonalityLoss` J2 between branches.
-    `input_shape` is (T, C) or (H, W, C). Under `fit`, ψ rises from 0 over the share `warm_up` of the run. With
-    `opposed`, every second branch starts as the negative of the one before. Derived in tutorials/07_orthogonality.py.
+    The total loss is J3 = η J1 + ψ J2: the cross-entropy J1, and J2, the sum of each group's orthogonality loss.
+    `input_shape` is (T, C) or (H, W, C). `kernels` holds a size for each branch; equal sizes form a group. `maps` is
+    the number of kernels in a branch, or one number for each of its layers. `branches` may hold layers of your own
+    that give flat features; `kernels` then only groups them. Under `fit`, ψ rises from 0 over the share `warm_up` of
+    the run. With `opposed`, a group's branches start in pairs of opposite sign. The paper's plain form is
+    `form="inner", padding="valid", pool=2, warm_up=0, opposed=False`. Derived in tutorials/07_orthogonality.py.
     """
 
-    _beside_chain = ("loss", "orthogonality")
-
     def __init__(
-        self, input_shape: tuple[int, ...], classes: int, *, branches: int = 2, kernel: int = 3, maps: int = 1,
-        padding: str = "same", pool: int = 1, eta: float = 1.0, psi: float = 0.1, form: str = "inner",
-        warm_up: float = 0.25, opposed: bool = True, seed: Seed = 0,
+        self, input_shape: tuple[int, ...], classes: int, *, kernels: Sequence[Size] = (3, 3),
+        maps: int | Sequence[int] = 1, padding: str = "same", pool: int = 1, branches: Sequence[Layer] | None = None,
+        eta: float = 1.0, psi: float = 0.1, form: str = "inner", warm_up: float = 0.25, opposed: bool = True,
+        seed: Seed = 0,
     ) -> None:
         axes = one_of("the number of axes in input_shape, (T, C) or (H, W, C),", len(input_shape), 2, 3)
         self.input_shape, self.classes = sizes("input_shape", input_shape, axes), whole("classes", classes)
-        self.branches, self.kernel, self.maps = whole("branches", branches, 2), kernel, maps
-        self.padding, self.pool, self.form, self.opposed = padding, whole("pool", pool), form, opposed
+        self.kernels = [sizes("each of kernels", k, axes - 1) for k in (kernels if np.iterable(kernels) else [kernels])]
+        self.maps = sizes("maps", maps, max(1, np.size(maps)))
+        self.padding, self.pool, self.branches, self.opposed = padding, whole("pool", pool), branches, opposed
         self.eta, self.psi, self.warm_up = within("eta", eta, 0), within("psi", psi, 0), within("warm_up", warm_up, 0)
-        self._warmth = 1.0
+        self.form, self.groups, self._warmth = one_of("form", form, *FORMS), groups_of(self.kernels), 1.0
 
         rng = generator(seed)
-        Conv, Pool = (Conv1D, MaxPool1D) if axes == 2 else (Conv2D, MaxPool2D)
-        convolutions = [Conv(input_shape[-1], maps, kernel, padding=padding, seed=rng) for _ in range(branches)]
-        if opposed:  # ReLU(z) and ReLU(−z) are never both positive, so such a pair starts orthogonal and alive
-            for first, second in zip(convolutions[::2], convolutions[1::2], strict=False):
-                second.params["W"] = -first.params["W"]
-        pooling: list[Layer] = [Pool(pool)] if pool > 1 else []
-        parallel = Parallel(*(Sequential(conv, ReLU(), *pooling, Flatten()) for conv in convolutions))
-        with inside("branches"):
-            width = prod(parallel(np.zeros((1, *input_shape), np.float32))[0].shape)
+        parallel = Parallel(*(self._make_branches(input_shape[-1], rng) if branches is None else branches))
+        blank = np.zeros((1, *input_shape), np.float32)
+        with inside("branches"), mode(parallel, training=False):
+            lengths = self._checked_lengths(parallel(blank))
+            losses = {name: self._group_loss(parallel[group[0]], blank) for name, group in self.groups.items()}
+        self._beside_chain = ("loss", *losses)
         self.children = {
             "branches": parallel,
-            "classifier": Sequential(Concatenate(), Dense(branches * width, classes, seed=rng)),
+            "classifier": Sequential(Concatenate(), Dense(sum(lengths), classes, seed=rng)),
             "loss": CrossEntropy(),
-            "orthogonality": OrthogonalityLoss(form),
+            **losses,
         }
 
     def loss_forward(self, x: Array, labels: Any) -> tuple[dict[str, Array], Array, OrthogonalCache]:
         expect_shape(self, x, "B", *self.input_shape or ())
-        features, branches = self["branches"].forward(x)              # a (B, n) for each branch
-        z, classifier = self["classifier"].forward(features)          # (B, classes)
+        f, branches = self["branches"].forward(x)                     # a (B, n) for each branch
+        z, classifier = self["classifier"].forward(f)                 # (B, classes)
         J1, loss = self["loss"].forward(z, labels)
-        J2, orthogonality = self["orthogonality"].forward(features)
+        J2, groups = 0, {}
+        for name, members in self.groups.items():
+            J, groups[name] = self[name].forward(tuple(f[s] for s in members))
+            J2 = J2 + J
         psi = self.psi * self._warmth
-        losses = {"total": self.eta * J1 + psi * J2, "classification": J1, "orthogonality": J2}
-        return losses, z, OrthogonalCache(branches, classifier, loss, orthogonality, psi)
+        losses = {"total": self.eta * J1 + psi * J2, "J1": J1, "J2": J2}
+        return losses, z, OrthogonalCache(branches, classifier, loss, groups, psi)
 
     def loss_backward(self, cache: OrthogonalCache) -> Grads:
         dz, _ = self["loss"].backward(self.eta, cache.loss)
         from_J1, classifier_grads = self["classifier"].backward(dz, cache.classifier)
-        from_J2, _ = self["orthogonality"].backward(cache.psi, cache.orthogonality)
-        dfeatures = tuple(a + b for a, b in zip(from_J1, from_J2, strict=True))   # each feature feeds both losses
-        branch_grads = grads_without_dx(self["branches"], dfeatures, cache.branches)
+        df = list(from_J1)
+        for name, members in self.groups.items():
+            from_J2, _ = self[name].backward(cache.psi, cache.groups[name])
+            for s, df_s in zip(members, from_J2, strict=True):
+                df[s] = df[s] + df_s                                  # each feature feeds both losses
+        branch_grads = grads_without_dx(self["branches"], tuple(df), cache.branches)
         return prefixed("branches", branch_grads) | prefixed("classifier", classifier_grads)
 
     def set_progress(self, fraction: float) -> None:
@@ -90,4 +99,43 @@ class OrthogonalCNN(Model):
 
     def features(self, x: Any) -> tuple[np.ndarray, ...]:
         """Each branch's features (B, n), on the host."""
-        return tuple(self.map_batches(branch, x) for branch in self["branches"].children.values())
+        return tuple(self.map_batches(layer, x) for layer in self["branches"].children.values())
+
+    def feature_metrics(self, x: Any) -> dict[str, float]:
+        """How orthogonal the branches are on x. Gives a `DeadBranchWarning` if one is dead.
+
+        `"feature_cosine"` is the mean over samples and pairs in a group, without pairs that have a zero vector.
+        `"dead_branches"` counts those that are all zero on over 95% of x; `"shortest_branch"` is the least mean ‖f‖.
+        """
+        Z = self.map_batches(lambda batch: inner_products(self["branches"](batch)), x)
+        metrics = summarize(Z, list(self.groups.values()))
+        if metrics["dead_branches"]:
+            warnings.warn(
+                f"{metrics['dead_branches']} of {len(self.kernels)} branches are dead: all zero on more than "
+                f"{DEAD_SHARE:.0%} of the samples. Lower psi, or use the cosine form, a warm-up and no pooling.",
+                DeadBranchWarning, stacklevel=2,
+            )
+        return metrics
+
+    def _make_branches(self, channels: int, rng: np.random.Generator) -> list[Sequential]:
+        made = [branch((channels, *self.maps), kernel, self.padding, self.pool, rng) for kernel in self.kernels]
+        for members in self.groups.values() if self.opposed else ():
+            for s, t in zip(members[::2], members[1::2], strict=False):
+                oppose(made[s], made[t])
+        return made
+
+    def _checked_lengths(self, features: tuple[Array, ...]) -> list[int]:
+        if len(features) != len(self.kernels):
+            raise ValueError(f"kernels must hold a size for each of the {len(features)} branches, got {len(self.kernels)}")
+        for s, f in enumerate(features):
+            expect_shape(self, f, "B", "n", what=f"branch {s} to give flat features")
+        for name, members in self.groups.items():
+            if len(set(lengths := [features[s].shape[1] for s in members])) > 1:
+                raise ShapeError(f"the branches {members} of {name} must give equal lengths, got {lengths}")
+        return [f.shape[1] for f in features]
+
+    def _group_loss(self, member: Layer, blank: np.ndarray) -> Layer:
+        if self.form != "matrix":
+            return OrthogonalityLoss(self.form)
+        maps = Sequential(*list(member.children.values())[:-1])(blank)  # ahead of the last layer, which flattens
+        return MatrixOrthogonalityLoss(rows=maps.shape[1])
