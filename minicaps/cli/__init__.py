@@ -1,12 +1,14 @@
 """The `minicaps` command. Results go to standard output; progress and errors go to standard error."""
 
 import argparse
+import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from minicaps import DeviceError, DivergedError, __version__
-from minicaps.cli import demo, evaluate, exercise, gradcheck, train
+from minicaps.cli import demo, evaluate, exercise, gradcheck, predict, train
 from minicaps.training.parallel import end_all_ranks
 
 
@@ -19,16 +21,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="minicaps", description="Neural networks with every backward pass derived by hand.")
     parser.add_argument("--version", action="version", version=f"minicaps {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (demo, gradcheck, train, evaluate, exercise):
+    for command in (demo, gradcheck, train, evaluate, predict, exercise):
         name = command.__name__.rpartition(".")[2]
         sub = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         sub.set_defaults(run=command.run)
         command.add_arguments(sub)
     args = parser.parse_args(arguments)
     try:
-        return args.run(args)
-    except KeyboardInterrupt:
-        return _stop("interrupted", 130)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # a class name in a script that the font lacks
+            return args.run(args)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt as error:
+        return _stop(f"interrupted. {error}".strip(), 130)
     except MemoryError as error:
         return _stop(f"out of memory ({error}). Lower --batch-size, or use smaller images.")
     except (ValueError, OSError, ImportError, DeviceError, DivergedError) as error:

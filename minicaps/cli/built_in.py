@@ -22,8 +22,12 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
     def routed(**options: Any) -> tuple[Any, ...]:
         return mc.RoutedCapsules((6, 5), (3, 4), gain=2, seed=rng, **options), x(2, 6, 5)
 
+    def orthogonal(**options: Any) -> mc.OrthogonalCNN:
+        return mc.OrthogonalCNN((7, 2), 4, seed=rng, **options)
+
     capsnet: dict[str, Any] = {
-        "maps": 3, "kernel": 3, "primary_types": 2, "primary_dimensions": 3, "primary_kernel": 3, "dimensions": 5, "seed": rng,
+        "maps": 3, "kernel": 3, "primary_types": 2, "primary_dimensions": 3, "primary_kernel": 3, "dimensions": 5,
+        "seed": rng,
     }
     return {
         "dense": lambda: (mc.Dense(5, 4, seed=rng), x(3, 5)),
@@ -43,6 +47,7 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
         "dropout": lambda: (mc.Dropout(0.3, seed=rng), x(3, 5)),
         "batch-norm": lambda: (mc.BatchNorm(4), x(3, 5, 4)),
         "standardize": lambda: (mc.Standardize(5).fit(x(9, 5)), x(3, 5)),
+        "local-response-norm": lambda: (mc.LocalResponseNorm(4, alpha=2.0), x(2, 3, 6)),
         "flatten": lambda: (mc.Flatten(), x(2, 3, 4)),
         "reshape": lambda: (mc.Reshape((2, 6)), x(5, 3, 4)),
         "concatenate": lambda: (mc.Concatenate(), (x(3, 2), x(3, 4))),
@@ -65,6 +70,13 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
         "capsnet": lambda: (mc.CapsNet((7, 6, 1), 4, decoder=(6,), **capsnet), unit(3, 7, 6, 1), labels),
         "dl4j-capsnet": lambda: (mc.DL4JCapsNet((7, 6, 1), 4, **capsnet), unit(3, 7, 6, 1), labels),
         "two-directional": lambda: (mc.TwoDirectional((6, 5), (4, 3)), x(2, 6, 5)),
+        "channelwise-two-directional": lambda: (mc.ChannelwiseTwoDirectional((6, 5), (4, 3), bias=True), x(2, 6, 5, 2)),
+        "kronecker-two-directional": lambda: (mc.KroneckerTwoDirectional((6, 5), (4, 3), bias=True), x(2, 6, 5)),
+        "two-directional-cnn": lambda: (
+            mc.TwoDirectionalCNN("small", 4, input_shape=(2, 3, 1), width=64, seed=rng), unit(3, 2, 3, 1), labels
+        ),
+        "matrix-orthogonality-loss": lambda: (mc.MatrixOrthogonalityLoss(2), (x(4, 6), x(4, 6), x(4, 6))),
         "orthogonality-loss": lambda: (mc.OrthogonalityLoss(), (unit(3, 5), unit(3, 5))),
-        "orthogonal-cnn": lambda: (mc.OrthogonalCNN((7, 2), 4, seed=rng), x(3, 7, 2), labels),
+        "orthogonal-cnn": lambda: (orthogonal(kernels=(3, 3, 2, 2), opposed=False), x(3, 7, 2), labels),
+        "table-model": lambda: (mc.TableModel(14, orthogonal()), x(3, 14), labels),
     }

@@ -3,11 +3,12 @@
 import argparse
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from minicaps.data.named import NAMED
-from minicaps.training.files import write_atomically
+from minicaps.files import write_atomically
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -21,11 +22,28 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return whole_number
 
 
-def add_data_and_device(parser: argparse.ArgumentParser, default_data: str | None) -> None:
+def number(zero: bool = False) -> Callable[[str], float]:
+    """An argument type: finite and above 0, or with `zero` at least 0."""
+
+    def finite_number(text: str) -> float:
+        with suppress(ValueError):
+            if 0 < float(text) < float("inf") or (zero and float(text) == 0):
+                return float(text)
+        raise argparse.ArgumentTypeError(f"expected a number {'of at least' if zero else 'above'} 0, got {text!r}")
+
+    return finite_number
+
+
+def add_data(parser: argparse.ArgumentParser, default: str | None) -> None:
     parser.add_argument(
-        "--data", default=default_data, required=default_data is None, metavar="NAME_OR_PATH",
-        help=f"{', '.join(NAMED)}, or a folder of IDX files" + (" (default: %(default)s)" if default_data else ""),
+        "--data", default=default, required=default is None, metavar="NAME_OR_PATH",
+        help=f"{', '.join(NAMED)}; or IDX files, class folders of pictures, an .npz file or a table"
+        + (" (default: %(default)s)" if default else ""),
     )
+    parser.add_argument("--label", metavar="COLUMN", help="a table's label column: a name, or a number from 0 or -1")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", type=str.lower)
 
 
@@ -43,4 +61,4 @@ def save_figure(path: Path, draw: str, *arguments: Any) -> None:
 
 
 def format_scores(scores: dict[str, float]) -> str:
-    return "\n".join(f"test_{name} {value:.4f}" for name, value in scores.items())
+    return "\n".join(f"{name} {value if isinstance(value, int) else format(value, '.4f')}" for name, value in scores.items())

@@ -1,21 +1,32 @@
-"""Score a saved model on the test part of a data set."""
+"""Score a saved model on the test part of a data set, or on all of a new one that has no such part."""
 
 import argparse
+import sys
+
+import numpy as np
 
 import minicaps as mc
-from minicaps.cli.common import add_data_and_device, format_scores
+from minicaps.cli.common import add_data, add_device, format_scores
+from minicaps.cli.inputs import conformed, fingerprint, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL_FILE")
-    add_data_and_device(parser, default_data=None)
+    add_data(parser, default=None)
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    model = mc.load(args.model)
-    if not isinstance(model, mc.Model):
-        raise ValueError(f"{args.model} holds a {type(model).__name__} with no loss; save a Model to evaluate it")
-    model.to(args.device)
-    data = mc.load_dataset(args.data)
-    print(format_scores(mc.evaluate(model, data.x_test, data.labels_test)))
+    model = load_model(args.model, args.device)
+    split = model.metadata.get("split", {})
+    data = mc.load_dataset(args.data, args.label, seed=split.get("seed", 0), layout=model.metadata.get("layout"))
+    is_new = bool(split) and fingerprint(data) != split["fingerprint"]
+    if split.get("per_class") and not is_new:
+        data = data.per_class(split["per_class"], split["seed"])
+    data = conformed(data, model)
+    x, labels = data.x_test, data.labels_test
+    if is_new and data.is_drawn:
+        x, labels = data.all_samples(), np.concatenate([data.labels_train, labels])
+        print(f"{args.data} is not the training data and has no test part: scoring all {len(x):,}", file=sys.stderr)
+    print(format_scores({f"test_{k}": v for k, v in mc.evaluate(model, x, labels, per_class=True).items()}))
     return 0

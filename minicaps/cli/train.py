@@ -10,26 +10,36 @@ import numpy as np
 
 import minicaps as mc
 from minicaps.backend import device_module
-from minicaps.cli import train_capsnet
-from minicaps.cli.common import add_data_and_device, at_least, format_scores, save_figure
-from minicaps.training.files import write_atomically
+from minicaps.cli import train_capsnet, train_orthogonal, train_two_directional
+from minicaps.cli.common import add_data, add_device, at_least, format_scores, number, save_figure
+from minicaps.cli.inputs import conformed, fingerprint, remember
+from minicaps.cli.plan import Plan
+from minicaps.data.dataset import subset
+from minicaps.files import write_atomically
 from minicaps.training.parallel import is_leader, launched_world
 
-# Each has DEFAULT_DATA, add_arguments(parser), plan(args, data) and draw(model, data, folder).
-_METHODS = {"capsnet": train_capsnet}
-_MODEL, _CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
+# Each has DEFAULT_DATA, add_arguments(parser), plan(args, data) and report(args, model, x_test, data).
+_METHODS = {"capsnet": train_capsnet, "two-directional": train_two_directional, "orthogonal": train_orthogonal}
+_MODEL, _CHECKPOINT, _METRICS = "model.safetensors", "checkpoint.safetensors", "metrics.json"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     methods = parser.add_subparsers(title="methods", metavar="METHOD", required=True)
+    count: dict[str, Any] = {"type": at_least(1), "metavar": "N"}
     for name, method in _METHODS.items():
         sub = methods.add_parser(name, help=method.__doc__, description=method.__doc__)
         sub.set_defaults(method=method)
-        add_data_and_device(sub, method.DEFAULT_DATA)
+        add_data(sub, method.DEFAULT_DATA)
+        add_device(sub)
         sub.add_argument("--out", type=Path, default=Path("run"), metavar="DIR", help="(default: %(default)s)")
-        sub.add_argument("--epochs", type=at_least(1), metavar="N", help="(default: by the size of the data)")
-        sub.add_argument("--batch-size", type=at_least(1), metavar="N", help="(default: by the size of the data)")
-        sub.add_argument("--limit", type=at_least(1), metavar="N", help="train on N samples of the training set")
+        length = sub.add_mutually_exclusive_group()
+        length.add_argument("--epochs", **count, help="(default: by the size of the data)")
+        length.add_argument("--steps", **count, help="the length in batches, in place of epochs")
+        sub.add_argument("--batch-size", **count, help="(default: by the size of the data)")
+        sub.add_argument("--rate", type=number(), help="the first learning rate (default: by the network)")
+        sub.add_argument("--limit", **count, help="train on N samples of the training set")
+        sub.add_argument("--per-class", **count, help="train on N random samples a class, and test on all the others")
+        sub.add_argument("--splits", **count, help="repeat with N seeds, each with its own split, and give the mean")
         sub.add_argument("--seed", type=at_least(0), default=0, metavar="N")
         earlier = sub.add_mutually_exclusive_group()
         earlier.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
@@ -40,54 +50,104 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     world = launched_world(args.device)
     device_module(args.device)
-    _check_folder(args)
-    data = mc.load_dataset(args.data)
-    train, held_out = _choose_samples(data.labels_train, args.limit, args.seed)
-    model, settings = args.method.plan(args, data)
-    model.to(args.device).metadata["classes"] = list(data.classes)
-    parameters = sum(array.size for array in model.params.values())
+    repeats = [
+        argparse.Namespace(**vars(args) | {"seed": args.seed + k, "out": args.out / f"split-{k + 1}"})
+        for k in range(args.splits or 0)
+    ]
+    for each in (args, *repeats):
+        _check_folder(each)
+    if world is not None:
+        world.Barrier()  # so that no rank takes the leader's first file for an earlier run
+    results = [_train(each, world) for each in repeats or [args]]
     if is_leader(world):
-        args.out.mkdir(parents=True, exist_ok=True)
-        print(f"{type(model).__name__}: {parameters:,} parameters, {len(train):,} training samples", file=sys.stderr)
+        print(format_scores(_summary(args.out, results) if repeats else results[0]))
+    return 0
 
+
+def _train(args: argparse.Namespace, world: Any) -> dict[str, float]:
+    data = mc.load_dataset(args.data, args.label, seed=args.seed)
+    if len(data.classes) < 2:
+        raise ValueError(f"{args.data} has the one class {data.classes[0]!r}; training needs two or more")
+    split = {"seed": args.seed, "per_class": args.per_class, "fingerprint": fingerprint(data)}
+    if args.per_class:
+        data = data.per_class(args.per_class, args.seed)
+    args.out.mkdir(parents=True, exist_ok=True)
+    plan = args.method.plan(args, _training_and_validation(data, args))
+    model = plan.model.to(args.device)
+    remember(model, data, plan.format)
+    model.metadata["split"] = split
+    plan.learner.metadata.update(model.metadata)
+    record = {
+        "seed": args.seed, "parameters": sum(array.size for array in model.params.values()),
+        "train_samples": len(plan.data.x_train), "test_samples": len(data.x_test),
+    }
+    if is_leader(world):
+        print(f"{record['parameters']:,} parameters, {record['train_samples']:,} training samples", file=sys.stderr)
+    record["history"] = _fit(args, plan, world)
+    return _write_results(args, model, conformed(data, model), record) if is_leader(world) else {}
+
+
+def _fit(args: argparse.Namespace, plan: Plan, world: Any) -> dict[str, list[float]]:
+    x, labels, x_validation, labels_validation, *_ = plan.data
     try:
-        history = mc.fit(
-            model, data.x_train[train], data.labels_train[train], **settings, seed=args.seed, world=world,
-            validation=(data.x_train[held_out], data.labels_train[held_out]) if len(held_out) else None,
+        return mc.fit(
+            plan.learner, x, labels, **plan.settings, steps=args.steps, seed=args.seed, world=world,
+            validation=(x_validation, labels_validation) if len(labels_validation) else None,
             checkpoint=args.out / _CHECKPOINT, resume=args.resume,
         )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Run the same command with --resume to go on.") from None
     except mc.DivergedError as error:
         if not is_leader(world):
-            return 1
-        mc.save(model, args.out / _MODEL)
+            sys.exit(1)
+        mc.save(plan.model.eval(), args.out / _MODEL)
         raise mc.DivergedError(f"{error} It is saved as {args.out / _MODEL}.") from error
-    if is_leader(world):
-        _write_results(args, model, data, {"parameters": parameters, "train_samples": len(train), "history": history})
-    return 0
 
 
 def _check_folder(args: argparse.Namespace) -> None:
     if args.out.exists() and not args.out.is_dir():
         raise NotADirectoryError(f"--out {args.out} is a file; name a folder")
-    earlier = [name for name in (_MODEL, _CHECKPOINT) if (args.out / name).exists()]
-    if earlier and not args.overwrite and not (args.resume and _CHECKPOINT in earlier):
-        ways = "--resume to go on with it, --overwrite" if _CHECKPOINT in earlier else "--overwrite"
+    earlier = any((args.out / name).exists() for name in (_MODEL, _CHECKPOINT, _METRICS))
+    can_resume = (args.out / _CHECKPOINT).exists() or (args.splits and any(args.out.glob(f"split-*/{_CHECKPOINT}")))
+    if earlier and not args.overwrite and not (args.resume and can_resume):
+        ways = "--resume to go on with it, --overwrite" if can_resume else "--overwrite"
         raise FileExistsError(f"{args.out} holds an earlier run. Add {ways} to replace it, or choose another --out.")
 
 
-def _choose_samples(labels: np.ndarray, limit: int | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation indices. Validation takes a tenth, at most 2,000, and gives way to `--limit`."""
-    wanted = min(limit or len(labels), len(labels))
-    spare = len(labels) - wanted if limit else len(labels)
-    train, held_out = mc.split_indices(labels, min(2000, wanted // 10, spare), seed)
-    return train[mc.split_indices(labels[train], min(wanted, len(train)), seed)[1]], held_out
+def _training_and_validation(data: mc.Dataset, args: argparse.Namespace) -> mc.Dataset:
+    """Validation takes a tenth, at most 2,000. It takes nothing from `--limit`, `--per-class` or a tiny set."""
+    labels = data.labels_train
+    wanted = min(args.limit or len(labels), len(labels))
+    spare = len(labels) - wanted if args.limit or args.per_class or wanted < 200 else wanted
+    train, held_out = mc.split_indices(labels, min(2000, wanted // 10, spare), args.seed)
+    train = train[mc.split_indices(labels[train], min(wanted, len(train)), args.seed)[1]]
+    x_train, x_validation = subset(data.x_train, train), subset(data.x_train, held_out)
+    return mc.Dataset(x_train, labels[train], x_validation, labels[held_out], data.classes)
 
 
-def _write_results(args: argparse.Namespace, model: mc.Model, data: mc.Dataset, record: dict[str, Any]) -> None:
+def _write_results(
+    args: argparse.Namespace, model: mc.Model, data: mc.Dataset, record: dict[str, Any]
+) -> dict[str, float]:
     mc.save(model.eval(), args.out / _MODEL)
-    scores = mc.evaluate(model, data.x_test, data.labels_test)
-    metrics = {f"test_{name}": value for name, value in scores.items()} | {"seed": args.seed, **record}
-    write_atomically(args.out / "metrics.json", f"{json.dumps(metrics, indent=2)}\n".encode())
+    scores = {f"test_{k}": v for k, v in mc.evaluate(model, data.x_test, data.labels_test, per_class=True).items()}
+    x = data.x_test
+    if isinstance(model, mc.TableModel):
+        model, x = model.model, model.map_batches(model.prepare, x)
+    scores |= args.method.report(args, model, x, data)
+    _write_json(args.out / _METRICS, scores | record)
     save_figure(args.out / "curves.png", "curves", record["history"])
-    args.method.draw(model, data, args.out)
-    print(format_scores(scores))
+    return scores
+
+
+def _summary(folder: Path, results: list[dict[str, float]]) -> dict[str, float]:
+    summary = {}
+    for name in results[0]:
+        values = [result[name] for result in results]
+        summary |= {name: float(np.mean(values)), f"{name}_deviation": float(np.std(values, ddof=len(values) > 1))}
+    _write_json(folder / _METRICS, summary | {"splits": len(results)})
+    return summary
+
+
+def _write_json(path: Path, record: dict[str, Any]) -> None:
+    without_nan = json.loads(json.dumps(record), parse_constant=lambda _: None)  # JSON has no NaN
+    write_atomically(path, f"{json.dumps(without_nan, indent=2)}\n".encode())

@@ -1,9 +1,8 @@
 """Data sets and augmentation."""
 
-from minicaps.data.augment import RandomShift
+from minicaps.data.augment import RandomCrop, RandomShift
 from minicaps.data.dataset import Dataset, split_indices
 from minicaps.data.loading import load_dataset
+from minicaps.data.pictures import PictureFiles, PictureFormat
 
-__all__ = [
-    "Dataset", "RandomShift", "load_dataset", "split_indices",
-]
+__all__ = ["Dataset", "PictureFiles", "PictureFormat", "RandomCrop", "RandomShift", "load_dataset", "split_indices"]

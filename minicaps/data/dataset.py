@@ -1,19 +1,63 @@
 """A labelled data set with its training and test parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minicaps.data.pictures import PictureFiles, PictureFormat
+
 
 class Dataset(NamedTuple):
-    """Images are float32 (N, H, W, C) from 0 to 1, table rows are (N, features), and labels index `classes`."""
+    """Images are float32 (N, H, W, C) from 0 to 1, table rows are (N, features), and labels index `classes`.
+
+    Images in files are `PictureFiles`. `layout` records what it takes to read more samples the same way.
+    `is_drawn` says that the test part was drawn at random, since the data came without one.
+    """
 
     x_train: Any
     labels_train: np.ndarray
     x_test: Any
     labels_test: np.ndarray
     classes: tuple[str, ...]
+    layout: Mapping[str, Any] = {}
+    is_drawn: bool = False
+
+    def with_format(self, format: PictureFormat) -> "Dataset":
+        """The same picture files, read in another format."""
+        if not isinstance(self.x_train, PictureFiles):
+            raise ValueError(f"only picture files can be resized, and these samples are arrays {self.x_train.shape[1:]}")
+        train, test = (PictureFiles(x.paths, format) for x in (self.x_train, self.x_test))
+        return self._replace(x_train=train, x_test=test)
+
+    def per_class(self, count: int, seed: int = 0) -> "Dataset":
+        """A new random split of all the samples: `count` of each class for training, and the rest for testing."""
+        labels, rng = np.concatenate([self.labels_train, self.labels_test]), np.random.default_rng(seed)
+        chosen = np.zeros(len(labels), bool)
+        for label, size in zip(*np.unique(labels, return_counts=True), strict=True):
+            if size <= count:
+                raise ValueError(f"class {self.classes[label]!r} has {size} samples, too few to train on {count} and test")
+            chosen[rng.choice(np.flatnonzero(labels == label), count, replace=False)] = True
+        x, train, test = self.all_samples(), np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        parts = subset(x, train), labels[train], subset(x, test), labels[test]
+        return Dataset(*parts, self.classes, self.layout, is_drawn=True)
+
+    def all_samples(self) -> Any:
+        """The training samples, then the test samples."""
+        if isinstance(self.x_train, PictureFiles):
+            return PictureFiles(self.x_train.paths + self.x_test.paths, self.x_train.format)
+        return np.concatenate([self.x_train, self.x_test])
+
+
+def subset(x: Any, indices: np.ndarray) -> Any:
+    return x.subset(indices) if isinstance(x, PictureFiles) else x[indices]
+
+
+def class_indices(names: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each name's index, and the distinct names: whole numbers by value, then the rest by their letters."""
+    classes = sorted(set(names), key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name))
+    index = {name: i for i, name in enumerate(classes)}
+    return np.array([index[name] for name in names]), tuple(classes)
 
 
 def split_indices(labels: np.ndarray, held_out: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -30,4 +74,4 @@ def split_indices(labels: np.ndarray, held_out: int, seed: int = 0) -> tuple[np.
 def split(x: Any, labels: np.ndarray, classes: Sequence[str], test_share: float, seed: int = 0) -> Dataset:
     """A stratified split of data that came without one."""
     train, test = split_indices(labels, max(1, round(test_share * len(labels))), seed)
-    return Dataset(x[train], labels[train], x[test], labels[test], tuple(classes))
+    return Dataset(subset(x, train), labels[train], subset(x, test), labels[test], tuple(classes), {}, True)

@@ -1,12 +1,23 @@
 """The data sets that have a name. docs/data.md credits them."""
 
+import zipfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from minicaps.data.dataset import Dataset, split
-from minicaps.data.downloads import Source, fetch
+from minicaps.data.downloads import Source, fetch, unpacked
+from minicaps.data.folders import load_picture_folder, picture_files
 from minicaps.data.idx import load_idx_folder
+from minicaps.data.tables import load_table
+
+_SENSORLESS_ZIP, _SENSORLESS_TEXT = "dataset+for+sensorless+drive+diagnosis.zip", "Sensorless_drive_diagnosis.txt"
+
+
+def _holds_sensorless(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, _SENSORLESS_TEXT).exists()
+
 
 MNIST = Source(
     ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/"),
@@ -26,29 +37,74 @@ FASHION_MNIST = Source(
         "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
     },
 )
-_FASHION_CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+FLOWERS_102 = Source(
+    ("https://www.robots.ox.ac.uk/~vgg/data/flowers/102/",),
+    {
+        "102flowers.tgz": "md5:52808999861908f626f3c1f4e79d11fa",
+        "imagelabels.mat": "md5:e0620be6f572b9609742df49c70aed4d",
+        "setid.mat": "md5:a5357ecc9cb78c4bef273ce3793fc85c",
+    },
+)
+CALTECH_256 = Source(
+    ("https://data.caltech.edu/records/nyy15-4j048/files/",),
+    {"256_ObjectCategories.tar": "md5:67b4f42ca05d46448c6bb8ecd2220f6d"},
+)
+SENSORLESS = Source(("https://archive.ics.uci.edu/static/public/325/",), {_SENSORLESS_ZIP: None}, _holds_sensorless)
+_FASHION_CLASSES = (
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+)
 
 
-def digits() -> Dataset:
-    """scikit-learn's 1,797 digits of 8×8 pixels; a fixed fifth is the test part."""
+def _digits(seed: int) -> Dataset:
+    """scikit-learn's 1,797 digits of 8×8 pixels; a fifth is the test part."""
     from sklearn.datasets import load_digits
 
     bundle = load_digits()
     images = (bundle.images[..., None] / 16).astype(np.float32)
-    return split(images, bundle.target, [str(name) for name in bundle.target_names], test_share=0.2)
+    return split(images, bundle.target, [str(name) for name in bundle.target_names], 0.2, seed)
 
 
-def wine() -> Dataset:
-    """scikit-learn's 178 wines with 13 measurements each, unscaled; a fixed 30% is the test part."""
+def _wine(seed: int) -> Dataset:
+    """scikit-learn's 178 wines with 13 measurements each, unscaled; 30% are the test part."""
     from sklearn.datasets import load_wine
 
     bundle = load_wine()
-    return split(bundle.data.astype(np.float32), bundle.target, ("1", "2", "3"), test_share=0.3)
+    data = split(bundle.data.astype(np.float32), bundle.target, ("1", "2", "3"), 0.3, seed)
+    return data._replace(layout={"width": 14, "features": list(range(1, 14)), "label": 0, "names": None})  # UCI's file
 
 
-NAMED: dict[str, Callable[[], Dataset]] = {
-    "digits": digits,
-    "wine": wine,
-    "mnist": lambda: load_idx_folder(fetch("mnist", MNIST)),
-    "fashion-mnist": lambda: load_idx_folder(fetch("fashion-mnist", FASHION_MNIST), _FASHION_CLASSES),
+def _sensorless(seed: int) -> Dataset:
+    archive = fetch("sensorless", SENSORLESS) / _SENSORLESS_ZIP
+    if not _holds_sensorless(archive):
+        raise ValueError(f"{archive} is no zip file with {_SENSORLESS_TEXT} in it. Remove it, and try again.")
+    return load_table(zipfile.Path(archive, _SENSORLESS_TEXT), "last", seed)
+
+
+def _flowers_102(seed: int) -> Dataset:
+    """The official training and validation pictures, 20 a class, against the official test pictures."""
+    from scipy.io import loadmat
+
+    folder = fetch("flowers-102", FLOWERS_102)
+    labels, ids = loadmat(folder / "imagelabels.mat")["labels"][0].astype(int) - 1, loadmat(folder / "setid.mat")
+    pictures = unpacked(folder / "102flowers.tgz") / "jpg"
+    files = picture_files([pictures / f"image_{number:05}.jpg" for number in range(1, len(labels) + 1)])
+    train, test = np.sort(np.hstack([ids["trnid"][0], ids["valid"][0]])) - 1, np.sort(ids["tstid"][0]) - 1
+    classes = tuple(f"{number:03}" for number in range(1, labels.max() + 2))
+    return Dataset(files.subset(train), labels[train], files.subset(test), labels[test], classes)
+
+
+def _caltech_256(seed: int) -> Dataset:
+    """All 257 folders, clutter included, with 60 random pictures of each for training."""
+    folder = unpacked(fetch("caltech-256", CALTECH_256) / "256_ObjectCategories.tar")
+    return load_picture_folder(folder / "256_ObjectCategories").per_class(60, seed)
+
+
+NAMED: dict[str, Callable[[int], Dataset]] = {
+    "digits": _digits,
+    "wine": _wine,
+    "mnist": lambda seed: load_idx_folder(fetch("mnist", MNIST)),
+    "fashion-mnist": lambda seed: load_idx_folder(fetch("fashion-mnist", FASHION_MNIST), _FASHION_CLASSES),
+    "sensorless": _sensorless,
+    "flowers-102": _flowers_102,
+    "caltech-256": _caltech_256,
 }

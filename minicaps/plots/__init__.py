@@ -1,7 +1,16 @@
 """Figures. Each function returns a matplotlib figure, and shows or saves nothing."""
 
 from minicaps.plots.gradients import jacobians, step_sizes
-from minicaps.plots.methods import branch_features, reconstructions, two_directional_weights
+from minicaps.plots.methods import (
+    branch_features,
+    class_mean_features,
+    position_weights,
+    reconstructions,
+    two_directional_weights,
+)
 from minicaps.plots.training import curves
 
-__all__ = ["branch_features", "curves", "jacobians", "reconstructions", "step_sizes", "two_directional_weights"]
+__all__ = [
+    "branch_features", "class_mean_features", "curves", "jacobians", "position_weights", "reconstructions",
+    "step_sizes", "two_directional_weights",
+]

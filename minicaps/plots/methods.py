@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from minicaps.backend import to_host
 from minicaps.capsules.capsnet import CapsNet
-from minicaps.orthogonal.loss import mean_cosine
+from minicaps.orthogonal.measures import mean_cosine
 from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.two_directional.layer import TwoDirectional
 
@@ -32,16 +32,36 @@ def reconstructions(model: CapsNet, x: Any, count: int = 10) -> Figure:
 
 
 def two_directional_weights(layer: TwoDirectional) -> Figure:
-    """L and R, and the dense weight L ⊗ Rᵀ that they stand for."""
+    """L and R, and the dense weight L ⊗ Rᵀ that they stand for (on rows laid end to end)."""
     L, R = to_host(layer.params["L"]), to_host(layer.params["R"])
     matrices = [("L", L, "input row", "output row"), ("R", R, "output column", "input column")]
-    if L.size * R.size <= 4_000_000:
-        matrices.append(("L ⊗ Rᵀ", np.kron(L, R.T), "input entry", "output entry"))
-    figure, panels = plt.subplots(1, len(matrices), figsize=(3.8 * len(matrices), 3.3), layout="constrained")
+    matrices.append(("L ⊗ Rᵀ", np.kron(L[:3, :14], R.T[:12, :12]), "input entry", "output entry"))
+    figure, panels = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
     for axes, (name, matrix, across, down) in zip(panels, matrices, strict=True):
-        limit = np.abs(matrix).max()
-        figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto"), ax=axes)
+        limit = np.quantile(np.abs(matrix), 0.99) or 1  # or a diagonal would hide all that was learned
+        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+        figure.colorbar(image, ax=axes, extend="both")
         axes.set(title=f"{name} ({matrix.size:,} entries)", xlabel=across, ylabel=down)
+    if matrices[2][1].size < L.size * R.size:
+        panels[2].set_title(f"L ⊗ Rᵀ ({L.size * R.size:,} entries):\nthe corners of its first blocks")
+    return figure
+
+
+def position_weights(layer: TwoDirectional, map_size: tuple[int, int]) -> Figure:
+    """Each row of L, laid over the (H, W) positions of the feature map that it reads."""
+    rows = to_host(layer.params["L"]).reshape(-1, *map_size)[:16]
+    down = -(-len(rows) // 8)
+    figure, panels = plt.subplots(
+        down, min(8, len(rows)), figsize=(12, 0.6 + 1.6 * down), layout="constrained", squeeze=False
+    )
+    limit = np.abs(rows).max()
+    for m, (axes, row) in enumerate(zip(panels.flat, rows, strict=False)):
+        image = axes.imshow(row, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        axes.set(title=f"row {m}", xticks=[], yticks=[])
+    for axes in panels.flat[len(rows):]:
+        axes.set_axis_off()
+    figure.colorbar(image, ax=panels, label="weight")
+    figure.suptitle(f"L over the {map_size[0]}×{map_size[1]} positions of the feature map")
     return figure
 
 
@@ -61,4 +81,25 @@ def branch_features(model: OrthogonalCNN, x: Any, labels: Any, classes: Sequence
     panels[0, 0].set_ylabel("activation")
     panels[0, 0].legend()
     figure.suptitle(f"mean cosine between branches: {mean_cosine(features):.3f}")
+    return figure
+
+
+def class_mean_features(model: OrthogonalCNN, x: Any, labels: Any, classes: Sequence[str] | None = None) -> Figure:
+    """Each class's mean feature vector, in a panel for each branch. It shows at most 12 classes, 200 samples each."""
+    labels = to_host(labels)
+    present = np.unique(labels)[:12]
+    means = [[f.mean(axis=0) for f in model.features(x[np.flatnonzero(labels == j)[:200]])] for j in present]
+    count, limit = len(model.kernels), max(f.max() for row in means for f in row)
+    figure, panels = plt.subplots(
+        -(-count // 2), 2, figsize=(10, (1.2 + 0.25 * len(present)) * -(-count // 2) + 0.3), layout="constrained",
+        squeeze=False,
+    )
+    for s, axes in enumerate(panels.flat[:count]):
+        image = axes.imshow([row[s] for row in means], aspect="auto", vmin=0, vmax=limit, interpolation="nearest")
+        axes.set(title=f"branch {s + 1}, kernel {'×'.join(map(str, model.kernels[s]))}", xlabel="feature", ylabel="class")
+        axes.set_yticks(range(len(present)), [str(j if classes is None else classes[j]) for j in present], parse_math=False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    for axes in panels.flat[count:]:
+        axes.set_axis_off()
+    figure.colorbar(image, ax=panels, label="mean activation")
     return figure

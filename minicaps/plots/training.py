@@ -16,7 +16,8 @@ def curves(history: Mapping[str, Sequence[float]]) -> Figure:
     for axes, (quantity, names) in zip(panels[0], groups.items(), strict=True):
         for name in names:
             label = "validation total" if name == "validation_loss" else name.removeprefix("validation_")
-            axes.plot(range(1, len(history[name]) + 1), history[name], "o-" if len(history[name]) < 30 else "-", label=label)
+            values, label = history[name], "J3 (total)" if name == "total" and "J1" in history else label
+            axes.plot(range(1, len(values) + 1), values, "o-" if len(values) < 30 else "-", label=label)
         axes.set(xlabel="epoch", ylabel=quantity)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)

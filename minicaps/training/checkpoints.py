@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from minicaps.nn.model import Model
 from minicaps.nn.optimizers import Optimizer
 from minicaps.training import saving
-from minicaps.training.files import FilePath
+from minicaps.files import FilePath
 
 
 @dataclasses.dataclass
@@ -20,7 +23,27 @@ class Position:
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
 
-def write_checkpoint(path: FilePath, model: Model, optimizer: Optimizer, position: Position, run: dict[str, Any]) -> None:
+class Pace:
+    """When to write: every so many seconds, and after each epoch as long as that takes under a twentieth of the run."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.written, self.cost = seconds, time.monotonic(), 0.0
+
+    def is_due(self, ends_epoch: bool) -> bool:
+        waited = time.monotonic() - self.written
+        return waited >= self.seconds or (ends_epoch and waited >= 20 * self.cost)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.written = time.monotonic()
+        self.cost = self.written - start
+
+
+def write_checkpoint(
+    path: FilePath, model: Model, optimizer: Optimizer, position: Position, run: dict[str, Any]
+) -> None:
     place = vars(position) | {"sums": {name: float(total) for name, total in position.sums.items()}}
     record = {"run": _recipe(model, optimizer, run), "position": place, "optimizer_steps": optimizer.steps}
     saving.write(path, model, {f"optimizer/{name}": array for name, array in optimizer.state.items()}, record)

@@ -13,8 +13,8 @@ from minicaps.nn.checks import check_finite, whole
 from minicaps.nn.layer import mode
 from minicaps.nn.model import Model, batch_indices, take
 from minicaps.nn.optimizers import Adam, Optimizer
-from minicaps.training.checkpoints import Position, read_checkpoint, write_checkpoint
-from minicaps.training.files import FilePath
+from minicaps.training.checkpoints import Pace, Position, read_checkpoint, write_checkpoint
+from minicaps.files import FilePath
 from minicaps.training.metrics import checked_targets, evaluate
 from minicaps.training.parallel import average, is_leader, share
 from minicaps.training.saving import model_arrays
@@ -33,31 +33,36 @@ def fit(
     model: Model, x: Any, labels: Any, *, epochs: int = 1, batch_size: int = 128, optimizer: Optimizer | None = None,
     validation: tuple[Any, Any] | None = None, augment: Augmentation | None = None, seed: int = 0,
     progress: bool = True, checkpoint: FilePath | None = None, checkpoint_seconds: float = 60.0, resume: bool = False,
-    world: Any = None,
+    steps: int | None = None, world: Any = None,
 ) -> History:
     """Train `model` in place, on its device. Returns a list for each figure, with one entry an epoch.
 
     The figures are the mean of each loss, `"seconds"` so far, and with `validation=(x, labels)` those of `evaluate`
     as `"validation_accuracy"` and so on. `x` is an array, a tuple of arrays, or anything with a length that an array
-    of indices can index. `augment(batch, rng)` changes each batch on the host. The `checkpoint` file is written every
-    `checkpoint_seconds` and at the end; `resume` goes on from it if it is there. `world` is an mpi4py communicator.
+    of indices can index. `augment(batch, rng)` changes each batch on the host. The `checkpoint` file is written after
+    epochs and every `checkpoint_seconds`; `resume` goes on from it if it is there. `steps` sets the length in batches,
+    in place of `epochs`. `world` is an mpi4py communicator.
     """
     from tqdm import tqdm
 
     if not isinstance(model, Model):
         raise TypeError(f"fit needs a layer with a loss: pass Model(layer, loss), not a {type(model).__name__}")
     optimizer = Adam() if optimizer is None else optimizer
-    labels = _checked_data(model, x, labels)
+    labels = _checked_data(model, x, labels, augment)
     validation = validation and (validation[0], _checked_data(model, *validation))
     per_epoch = -(-len(labels) // whole("batch_size", batch_size))
-    steps = whole("epochs", epochs) * per_epoch
+    steps = whole("epochs", epochs) * per_epoch if steps is None else whole("steps", steps)
     run = {"seed": whole("seed", seed, 0), "batch_size": int(batch_size), "samples": len(labels), "augment": augment,
-           "labels' checksum": zlib.crc32(labels.tobytes())}
+           "the data's checksum": _checksum(x, labels)}
     if resume and checkpoint is None:
         raise ValueError("resume=True needs the checkpoint file to resume from")
-    at = read_checkpoint(checkpoint, model, optimizer, run) if resume and checkpoint and Path(checkpoint).exists() else Position()
+    at = Position()
+    if resume and checkpoint and Path(checkpoint).exists():
+        at = read_checkpoint(checkpoint, model, optimizer, run)
+        if at.step > steps:
+            raise ValueError(f"cannot resume from {checkpoint}: it is at step {at.step}, past this run's {steps}")
 
-    guard, written, began = _Guard(model), time.monotonic(), time.monotonic() - at.seconds
+    guard, pace, began = _Guard(model), Pace(checkpoint_seconds), time.monotonic() - at.seconds
     bar = tqdm(total=steps, initial=at.step, unit="batch", disable=not (progress and is_leader(world)), mininterval=1)
     with bar, mode(model, training=True), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         order = None
@@ -68,22 +73,27 @@ def fit(
             chosen = order[index * batch_size:(index + 1) * batch_size]
             model.set_progress(at.step / steps)
             losses, grads = _step(model, x, labels, chosen, augment, np.random.default_rng([seed, 1, at.step]), world)
-            at.sums = {name: at.sums.get(name, 0.0) + loss.astype(np.float64) * len(chosen) for name, loss in losses.items()}
-            if index % _READ_EVERY == 0 or index + 1 == per_epoch:
-                mean = guard.approve(at.sums["total"], at.step) / (index * batch_size + len(chosen))
-                bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, loss {mean:.4g}{_last_accuracy(at.history)}", refresh=False)
+            for name, loss in losses.items():
+                at.sums[name] = at.sums.get(name, 0.0) + loss.astype(np.float64) * len(chosen)
+            seen, ends_epoch = index * batch_size + len(chosen), index + 1 == per_epoch
+            if index % _READ_EVERY == 0 or ends_epoch:
+                mean = guard.approve(at.sums["total"], at.step) / seen
+                bar.set_postfix_str(f"epoch {epoch + 1}, loss {mean:.4g}{_last_accuracy(at.history)}", refresh=False)
             optimizer.step(model.params, grads)
             del grads
             at.step, at.seconds = at.step + 1, time.monotonic() - began
             bar.update()
 
-            if index + 1 == per_epoch:
+            if ends_epoch:
                 guard.check(at.sums["total"], at.step)
-                _close_epoch(model, at, len(labels), validation)
-            if checkpoint and is_leader(world) and (at.step == steps or time.monotonic() - written >= checkpoint_seconds):
+                _close_epoch(model, at, seen, validation)
+            if checkpoint and is_leader(world) and (at.step == steps or pace.is_due(ends_epoch)):
                 guard.check(at.sums.get("total", 0.0), at.step)
-                write_checkpoint(checkpoint, model, optimizer, at, run)
-                written = time.monotonic()
+                with pace.writing():
+                    write_checkpoint(checkpoint, model, optimizer, at, run)
+        if at.sums:  # `steps` ended the run inside an epoch
+            guard.check(at.sums["total"], at.step)
+            _close_epoch(model, at, at.step % per_epoch * batch_size, validation)
     model.set_progress(1.0)
     return at.history
 
@@ -116,13 +126,19 @@ def _last_accuracy(history: History) -> str:
     return f", validation {history['validation_accuracy'][-1]:.2%}" if "validation_accuracy" in history else ""
 
 
-def _checked_data(model: Model, x: Any, labels: Any) -> np.ndarray:
+def _checksum(x: Any, labels: np.ndarray) -> int:
+    """Of the labels, and of a thousand samples if they are in memory."""
+    samples = x[::max(1, len(x) // 1000)].tobytes() if isinstance(x, np.ndarray) else b""
+    return zlib.crc32(samples, zlib.crc32(labels.tobytes()))
+
+
+def _checked_data(model: Model, x: Any, labels: Any, augment: Augmentation | None = None) -> np.ndarray:
     """Find a bad sample before the first update, not an hour into the run."""
     for array in x if isinstance(x, tuple) else (x,):
         if isinstance(array, np.ndarray):
             for part in batch_indices(array, None):
                 check_finite(array[part[0]:part[-1] + 1], part)
-    return checked_targets(model, x, labels)
+    return checked_targets(model, x, labels, augment)
 
 
 class _Guard:

@@ -7,7 +7,7 @@ import numpy as np
 from minicaps.backend import to_host
 from minicaps.nn.checks import check_finite, check_labels
 from minicaps.nn.layer import mode
-from minicaps.nn.model import Model, batch_indices, sample_count
+from minicaps.nn.model import Model, batch_indices, sample_count, take
 
 
 def classification_metrics(labels: Any, predicted: Any) -> dict[str, float]:
@@ -19,10 +19,25 @@ def classification_metrics(labels: Any, predicted: Any) -> dict[str, float]:
     return {name: float(score) for name, score in scores.items()}
 
 
-def evaluate(model: Model, x: Any, labels: Any, batch_size: int | None = None) -> dict[str, float]:
+def per_class_metrics(labels: Any, scores: Any) -> dict[str, float]:
+    """Means over the classes that occur in `labels`: of the accuracy, and of the average precision of `scores`."""
+    from sklearn.metrics import average_precision_score
+
+    labels, scores = np.asarray(labels), np.asarray(scores)
+    present, predicted = np.unique(labels), scores.argmax(axis=1)
+    return {
+        "mean_class_accuracy": float(np.mean([(predicted[labels == j] == j).mean() for j in present])),
+        "map": float(np.mean([average_precision_score(labels == j, scores[:, j]) for j in present])),
+    }
+
+
+def evaluate(
+    model: Model, x: Any, labels: Any, batch_size: int | None = None, *, per_class: bool = False
+) -> dict[str, float]:
     """The mean `"loss"` in evaluation mode, and a classifier's `classification_metrics`.
 
-    With k labels on a sample, the prediction is the k highest scores, and it is right if all k are.
+    With k labels on a sample, the prediction is the k highest scores, and it is right if all k are. `per_class`
+    adds `per_class_metrics`, for one label a sample.
     """
     labels = checked_targets(model, x, labels)
     loss, scores = 0.0, []
@@ -34,17 +49,21 @@ def evaluate(model: Model, x: Any, labels: Any, batch_size: int | None = None) -
                 scores.append(to_host(model.scores(y)))
     if not scores or scores[0].ndim != 2 or scores[0].shape[1] == 1:
         return {"loss": loss}
-    return {"loss": loss, **classification_metrics(*_decisions(labels, np.concatenate(scores)))}
+    joined = np.concatenate(scores)
+    truth, predicted = _decisions(labels, joined)
+    more = per_class_metrics(truth, joined) if per_class and truth.ndim == 1 else {}
+    return {"loss": loss, **classification_metrics(truth, predicted), **more}
 
 
-def checked_targets(model: Model, x: Any, labels: Any) -> np.ndarray:
+def checked_targets(model: Model, x: Any, labels: Any, augment: Any = None) -> np.ndarray:
     """All the labels on the host, refused now if any of them would stop a run later."""
     labels = to_host(labels)
     if labels.ndim == 0 or len(labels) != sample_count(x):
         raise ValueError(f"expected a label for each of the {sample_count(x)} samples, got shape {labels.shape}")
-    if getattr(model["loss"], "classifies", False):
+    if model.classifies:
+        first = x if augment is None else augment(to_host(take(x, np.arange(1))), np.random.default_rng(0))
         with mode(model, training=False):
-            scores = model.scores(model(model.batch(x, np.arange(1))))
+            scores = model.scores(model(model.batch(first, np.arange(1))))
         check_labels(labels.reshape(len(labels), -1) if labels.ndim > 2 else labels, scores.shape[-1])
     else:
         check_finite(labels, what="targets")
@@ -52,7 +71,7 @@ def checked_targets(model: Model, x: Any, labels: Any) -> np.ndarray:
 
 
 def _classifies(model: Model, labels: np.ndarray) -> bool:
-    return getattr(model["loss"], "classifies", False) or (labels.ndim == 1 and labels.dtype.kind in "iu")
+    return model.classifies or (labels.ndim == 1 and labels.dtype.kind in "iu")
 
 
 def _decisions(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

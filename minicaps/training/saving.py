@@ -12,7 +12,7 @@ import numpy as np
 from minicaps.backend import Array, device_of, to_device
 from minicaps.nn.layer import Layer, join
 from minicaps.nn.model import Model
-from minicaps.training.files import FilePath, read_tensors, write_tensors
+from minicaps.files import FilePath, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 import minicaps as mc
 from minicaps.checking.copies import leaves
 from minicaps.cli.built_in import built_in_cases
-from minicaps.training.files import read_tensors
+from minicaps.files import read_tensors
 from tests.helpers import close, randomized, tiny_capsnet
 
 

@@ -1,0 +1,98 @@
+"""The classifiers. docs/estimators.md describes the arguments that they share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minicaps import recipes
+from minicaps.estimators.base import NetworkClassifier
+from minicaps.nn.containers import Sequential
+from minicaps.recipes import Recipe
+
+
+class CapsNetClassifier(NetworkClassifier):
+    """A capsule network, sized to the data. `network` holds any further arguments of `CapsNet`."""
+
+    def __init__(
+        self, *, iterations: int = 3, gradient: str = "exact", network: Mapping[str, Any] | None = None,
+        image_shape: tuple[int, ...] | None = None, epochs: int | None = None, batch_size: int | None = None,
+        rate: float | None = None, device: str = "cpu", verbose: bool = False, random_state: Any = 0,
+    ) -> None:
+        self.iterations, self.gradient, self.network = iterations, gradient, network
+        self.image_shape, self.epochs, self.batch_size, self.rate = image_shape, epochs, batch_size, rate
+        self.device, self.verbose, self.random_state = device, verbose, random_state
+
+    def _recipe(self, x: np.ndarray, classes: int, seed: int) -> Recipe:
+        settings = {"iterations": self.iterations, "gradient": self.gradient, "seed": seed, **(self.network or {})}
+        return recipes.capsnet(x, classes, **settings)
+
+    def capsule_lengths(self, X: Any) -> np.ndarray:
+        """(N, classes): each is below 1, and they do not sum to 1. `predict_proba` divides them by their sum."""
+        return self._read_out(X, lambda network, x: network.predict_scores(x))
+
+    def features(self, X: Any) -> np.ndarray:
+        """The class capsules, side by side: (N, classes · dimensions)."""
+        return self._read_out(X, lambda network, x: network.capsules(x).reshape(len(x), -1))
+
+
+class TwoDirectionalClassifier(NetworkClassifier):
+    """A small convolutional network with two Two-Directional layers of `width` values, trained from scratch.
+
+    `network` holds any further arguments of `TwoDirectionalCNN`.
+    """
+
+    def __init__(
+        self, *, width: int = 512, start: str = "average", network: Mapping[str, Any] | None = None,
+        image_shape: tuple[int, ...] | None = None, epochs: int | None = None, batch_size: int | None = None,
+        rate: float | None = None, device: str = "cpu", verbose: bool = False, random_state: Any = 0,
+    ) -> None:
+        self.width, self.start, self.network = width, start, network
+        self.image_shape, self.epochs, self.batch_size, self.rate = image_shape, epochs, batch_size, rate
+        self.device, self.verbose, self.random_state = device, verbose, random_state
+
+    def _recipe(self, x: np.ndarray, classes: int, seed: int) -> Recipe:
+        settings = {"width": self.width, "start": self.start, "seed": seed, **(self.network or {})}
+        return recipes.two_directional(x, classes, **settings)
+
+    def features(self, X: Any) -> np.ndarray:
+        """What the last dense layer reads: (N, about `width`)."""
+
+        def read(network: Any, x: np.ndarray) -> np.ndarray:
+            hidden = list(network["head"].children.values())[:-1]
+            return network.map_batches(Sequential(network["backbone"], *hidden), x)
+
+        return self._read_out(X, read)
+
+
+class OrthogonalCNNClassifier(NetworkClassifier):
+    """A branch for each of `kernels`, pushed towards orthogonal features with the weight `psi`.
+
+    `network` holds any further arguments of `OrthogonalCNN`. `fit` warns if a branch has died.
+    """
+
+    def __init__(
+        self, *, kernels: Sequence[Any] = (3, 3), psi: float = 0.1, network: Mapping[str, Any] | None = None,
+        image_shape: tuple[int, ...] | None = None, epochs: int | None = None, batch_size: int | None = None,
+        rate: float | None = None, device: str = "cpu", verbose: bool = False, random_state: Any = 0,
+    ) -> None:
+        self.kernels, self.psi, self.network = kernels, psi, network
+        self.image_shape, self.epochs, self.batch_size, self.rate = image_shape, epochs, batch_size, rate
+        self.device, self.verbose, self.random_state = device, verbose, random_state
+
+    def _recipe(self, x: np.ndarray, classes: int, seed: int) -> Recipe:
+        settings = {"kernels": self.kernels, "psi": self.psi, "seed": seed, **(self.network or {})}
+        return recipes.orthogonal(x, classes, **settings)
+
+    def fit(self, X: Any, y: Any) -> "OrthogonalCNNClassifier":
+        """Train, and keep the `feature_metrics` of the training samples as `feature_metrics_`."""
+        self.feature_metrics_ = super().fit(X, y).feature_metrics(X)
+        return self
+
+    def features(self, X: Any) -> np.ndarray:
+        """All branches' features, side by side."""
+        return self._read_out(X, lambda network, x: np.hstack(network.features(x)))
+
+    def feature_metrics(self, X: Any) -> dict[str, float]:
+        """The cosine between branches, and the number of dead ones: see `OrthogonalCNN.feature_metrics`."""
+        return self._read_out(X, lambda network, x: network.feature_metrics(x))

@@ -1,0 +1,102 @@
+"""Default networks and training settings for data of a given shape. The commands and the estimators share them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaps.capsules.capsnet import CapsNet
+from minicaps.data.augment import RandomCrop, RandomShift
+from minicaps.nn.model import Model
+from minicaps.nn.optimizers import SGD, Adam
+from minicaps.nn.schedules import ExponentialDecay, StepDecay
+from minicaps.nn.table_model import TableModel
+from minicaps.orthogonal.network import OrthogonalCNN
+from minicaps.two_directional.network import TwoDirectionalCNN
+
+_FROZEN_RATES = {"two-directional": 0.01, "dense": 0.01, "average": 0.1}  # chosen by benchmarks/flowers.py
+
+
+class Recipe(NamedTuple):
+    """The rate falls to `decay` times itself over `epochs`, whatever the length of a run, so a run can be extended."""
+
+    model: Model
+    epochs: int
+    batch_size: int
+    rate: float
+    decay: float = 0.1
+    augment: Any = None
+
+    def fit_arguments(
+        self, samples: int, epochs: int | None, batch_size: int | None, rate: float | None
+    ) -> dict[str, Any]:
+        """Each None takes the recipe's value."""
+        batch_size, rate = self.batch_size if batch_size is None else batch_size, self.rate if rate is None else rate
+        schedule = ExponentialDecay(rate, self.decay, every=self.epochs * -(-samples // max(1, batch_size)))
+        epochs = self.epochs if epochs is None else epochs
+        return {"epochs": epochs, "batch_size": batch_size, "optimizer": Adam(schedule), "augment": self.augment}
+
+
+def capsnet(x: Any, classes: int, **settings: Any) -> Recipe:
+    """A table's columns have no order, so they become the channels of one pixel, and the convolutions dense layers."""
+    if x.ndim == 2:
+        dense = {"maps": 64, "kernel": 1, "primary_types": 8, "primary_kernel": 1, "dimensions": 8, "decoder": None}
+        return _for_rows(x, CapsNet((1, 1, x.shape[1]), classes, **(dense | settings)), rate=0.01)
+    model = CapsNet.for_images(x.shape[1:], classes, **settings)
+    if model.maps < 256:
+        return Recipe(model, _epochs(len(x), 20_000), 32, 0.005)
+    return Recipe(model, 8, 128 if len(x) > 5000 else 32, 0.001, decay=0.8**8, augment=RandomShift(2))
+
+
+def two_directional(x: Any, classes: int, **settings: Any) -> Recipe:
+    """A small network, from scratch. A table's row is a picture one pixel wide."""
+    shape = (x.shape[1], 1, 1) if x.ndim == 2 else x.shape[1:]
+    small = {"input_shape": shape, "width": 512, "dropout": 0.1}
+    model = TwoDirectionalCNN("small", classes, **(small | settings))
+    return _for_rows(x, model, 0.005) if x.ndim == 2 else _for_images(x, model, 0.005)
+
+
+def orthogonal(x: Any, classes: int, **settings: Any) -> Recipe:
+    """A table's row is a signal, as in the paper."""
+    if x.ndim == 2:
+        return _for_rows(x, OrthogonalCNN((x.shape[1], 1), classes, **settings), rate=0.02)
+    defaults: dict[str, Any] = {"maps": 8, "pool": 2 if min(x.shape[1:3]) > 16 else 1, "form": "cosine"}
+    return _for_images(x, OrthogonalCNN(x.shape[1:], classes, **(defaults | settings)), 0.005)
+
+
+def frozen_backbone(
+    model: TwoDirectionalCNN, samples: int, epochs: int | None, batch_size: int | None, rate: float | None
+) -> dict[str, Any]:
+    """The arguments of `fit` for the head alone. The rate drops to 0.3 of itself every four epochs."""
+    batch_size = batch_size or 64
+    schedule = StepDecay(rate or _FROZEN_RATES[model.head], 0.3, every=4 * -(-samples // batch_size))
+    return {"epochs": epochs or 10, "batch_size": batch_size, "optimizer": _papers_sgd(model, schedule)}
+
+
+def fine_tuning(
+    model: TwoDirectionalCNN, epochs: int | None, batch_size: int | None, rate: float | None
+) -> dict[str, Any]:
+    """The paper's arguments of `fit` for the whole network, but for its 40,000 steps. It names no batch size."""
+    return {
+        "epochs": epochs or 10, "batch_size": batch_size or (8 if model.backbone == "vgg16" else 16),
+        "optimizer": _papers_sgd(model, StepDecay(rate or 1e-4, 0.9, every=15_000)),
+        "augment": RandomCrop(min((model.input_shape or ())[:2])),
+    }
+
+
+def _papers_sgd(model: TwoDirectionalCNN, schedule: StepDecay) -> SGD:
+    tenfold = {"*.L": 10, "*.R": 10} if model.head == "two-directional" else {}
+    return SGD(schedule, momentum=0.9, weight_decay=0.0005, multipliers=tenfold)
+
+
+def _for_rows(x: np.ndarray, model: Model, rate: float) -> Recipe:
+    table_model = TableModel(x.shape[1], model)
+    table_model["scale"].fit(x)
+    return Recipe(table_model, _epochs(len(x), 100_000), 32 if len(x) < 5000 else 128, rate)
+
+
+def _for_images(x: Any, model: Model, rate: float) -> Recipe:
+    return Recipe(model, _epochs(len(x), 30_000), 32 if len(x) < 5000 else 128, rate)
+
+
+def _epochs(samples: int, to_see: int) -> int:
+    return min(100, max(8, to_see // samples))
