@@ -88,7 +88,8 @@ def _pull(W: Array, v: Array) -> Array:
 
 def _outer(x: Array, v: Array) -> Array:
     """Σ over the batch of x_jik v_j -> (J, I, K, D)."""
-    return (x.reshape(*x.shape[:-3], -1, x.shape[-1]) @ v.swapaxes(1, 2)).reshape(len(v), *x.shape[-3:-1], -1)
+    vT = array_module(v).ascontiguousarray(v.swapaxes(1, 2))  # BLAS's small kernels are slow on a transposed factor
+    return (x.reshape(*x.shape[:-3], -1, x.shape[-1]) @ vT).reshape(len(v), *x.shape[-3:-1], -1)
 
 
 def _dot(pulled: Array, u: Array) -> Array:

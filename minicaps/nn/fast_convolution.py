@@ -28,8 +28,8 @@ class Basis(NamedTuple):
 
 
 class FastConvCache(NamedTuple):
-    AxA: list[Array]  # (p, Q, groups, N, C/groups): the input in the new basis, a few of its P rows at a time
-    GW: Array         # (P, kw, C/groups, O): the kernel with its rows transformed
+    AxA: Array  # (P, Q, N, C): the input in the new basis
+    GW: Array   # (P, kw, C/groups, O): the kernel with its rows transformed
     tiles: list[Axis]
     bases: list[Basis]
 
@@ -45,12 +45,12 @@ def convolve(x: Array, W: Array, axes: list[Axis]) -> tuple[Array, FastConvCache
     X = gather(x, tiles).reshape(-1, tiles[0].kernel, tiles[1].kernel, C)   # (N, u, v, C)
     Ax = _along(rows.A, X, axis=1)                                          # (N, P, v, C)
     GW = _along(rows.G, W, axis=0)                                          # (P, kw, C/groups, O)
+    AxA = xp.empty((len(GW), len(columns.A), len(X), C), dtype)
     ZO = xp.empty((len(GW), mw, len(X), O), dtype)
-    AxA = []
-    for p in _row_blocks(Ax, GW):                                           # so G W Gᵀ never leaves the cache
-        AxA.append(_split((columns.A @ Ax[:, p]).transpose(1, 2, 0, 3), groups))
-        GWG = _split(_along(columns.G, GW[p], axis=1), groups)              # (p, Q, groups, C/groups, O/groups)
-        _along(columns.O.T, _merge(AxA[-1] @ GWG), axis=1, out=ZO[p])
+    for p, work in _row_blocks(AxA, GW):                                    # so G W Gᵀ never leaves the cache
+        xp.matmul(columns.A, Ax[:, p], out=AxA[p].transpose(2, 0, 1, 3))
+        GWG = _split(_along(columns.G, GW[p], axis=1, out=work), groups)    # (p, Q, groups, C/groups, O/groups)
+        _along(columns.O.T, _merge(_split(AxA[p], groups) @ GWG), axis=1, out=ZO[p])
     th, tw = tiles[0].outputs, tiles[1].outputs
     Y = _along(rows.O.T, ZO, axis=0).reshape(mh, mw, B, th, tw, O)
     y = Y.transpose(2, 3, 0, 4, 1, 5).reshape(B, th * mh, tw * mw, O)
@@ -60,19 +60,21 @@ def convolve(x: Array, W: Array, axes: list[Axis]) -> tuple[Array, FastConvCache
 def convolve_backward(dy: Array, W: Array, cache: FastConvCache, need_dx: bool) -> tuple[Array, Array]:
     xp, (B, *outputs, O) = array_module(dy), dy.shape
     AxA, GW, tiles, (rows, columns) = cache
-    *_, groups, N, C_g = AxA[0].shape
+    *_, N, C = AxA.shape
+    groups = C // W.shape[2]
     ms = rows.O.shape[1], columns.O.shape[1]
     output_tiles = [_tiling(Axis(n, 0, 0, n, 1, 1, 1), m) for n, m in zip(outputs, ms, strict=True)]
 
     dY = gather(dy, output_tiles).transpose(3, 4, 0, 1, 2, 5).reshape(*ms, N, O)
     dZO = _along(rows.O, dY, axis=0)                                        # (P, m, N, O)
     dGW = xp.empty(GW.shape, dZO.dtype)
-    dAx = xp.empty((N, len(GW), tiles[1].kernel, groups * C_g), dZO.dtype)
-    for p, AxA_p in zip(_row_blocks(dAx, GW), AxA, strict=True):
+    dAx = xp.empty((N, len(GW), tiles[1].kernel, C), dZO.dtype)
+    for p, work in _row_blocks(AxA, GW):
         dZ = _split(_along(columns.O, dZO[p], axis=1), groups)              # (p, Q, groups, N, O/groups)
-        _along(columns.G.T, _merge(AxA_p.swapaxes(3, 4) @ dZ), axis=1, out=dGW[p])
+        xp.matmul(_split(AxA[p], groups).swapaxes(3, 4), dZ, out=_split(work, groups))
+        _along(columns.G.T, work, axis=1, out=dGW[p])
         if need_dx:
-            GWG = _split(_along(columns.G, GW[p], axis=1), groups)          # cheaper to make again than to keep
+            GWG = _split(_along(columns.G, GW[p], 1, out=work), groups)     # cheaper to make again than to keep
             xp.matmul(columns.A.T, _merge(dZ @ GWG.swapaxes(3, 4)).transpose(2, 0, 1, 3), out=dAx[:, p])
     dW = _along(rows.G.T, dGW, axis=0)
     del dGW, dZO
@@ -108,8 +110,12 @@ def _merge(T: Array) -> Array:
     return T.swapaxes(2, 3).reshape(*T.shape[:2], T.shape[3], -1)
 
 
-def _row_blocks(Ax: Array, GW: Array) -> list[slice]:
-    return list(blocks(len(GW), GW.dtype.itemsize * (Ax.size + GW.size) // len(GW), GW))
+def _row_blocks(AxA: Array, GW: Array) -> list[tuple[slice, Array]]:
+    """A few of the P rows at a time, each with room for its G W Gᵀ. They share that room: fresh pages are slow."""
+    shape = (AxA.shape[1], *GW.shape[2:])
+    rows = list(blocks(len(GW), AxA[0].nbytes + AxA.dtype.itemsize * prod(shape), GW))
+    work = array_module(GW).empty((len(GW[rows[0]]), *shape), AxA.dtype)
+    return [(p, work[:len(GW[p])]) for p in rows]
 
 
 def _add_tiles(dX: Array, tiles: list[Axis]) -> Array:
