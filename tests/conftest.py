@@ -1,5 +1,8 @@
+import functools
+import http.server
 import os
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,9 @@ from minicaps.backend import device_module
 from minicaps.cli import main
 from tests import stand_in
 
+ROOT = Path(__file__).parents[1]
 os.environ["MPLBACKEND"] = "agg"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))  # for subprocesses
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
@@ -53,11 +58,34 @@ def rng():
 
 
 @pytest.fixture
-def mnist_folder():
-    folder = Path(os.environ.get("MINICAPS_TEST_DATA", "")) / "mnist"
-    if not folder.is_dir():
-        pytest.skip("MINICAPS_TEST_DATA names no folder with mnist/ in it")
-    return folder
+def real_data():
+    """Gives the path of a file or folder of real data, or skips the test."""
+
+    def find(name):
+        path = ROOT / os.environ.get("MINICAPS_TEST_DATA", "") / name
+        if not path.exists():
+            pytest.skip(f"MINICAPS_TEST_DATA names no folder with {name} in it")
+        return path.resolve()
+
+    return find
+
+
+@pytest.fixture
+def mnist_folder(real_data):
+    return real_data("mnist")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves tmp_path/served on this machine, and gives its address. The cache is new and empty."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    monkeypatch.setenv("MINICAPS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("MINICAPS_MIRROR", raising=False)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 import gzip
+import hashlib
 import struct
 
 import numpy as np
+from PIL import Image
 
 import minicaps as mc
 from minicaps.checking.copies import leaves, rebuilt
@@ -28,6 +30,21 @@ def randomized(layer, rng):
 def tiny_capsnet(input_shape=(8, 8, 1), classes=10, **settings):
     sizes = {"maps": 8, "kernel": 3, "primary_types": 2, "primary_kernel": 3, "dimensions": 6, "decoder": (16,)}
     return mc.CapsNet(input_shape, classes, **(sizes | settings))
+
+
+def checksums(folder):
+    return {path.name: f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" for path in folder.iterdir()}
+
+
+def write_pictures(folder, classes=("cat", "dog"), count=6, size=(9, 9), suffix=".png"):
+    """Dark pictures whose class is the band that is lit."""
+    for j, name in enumerate(classes):
+        (folder / name).mkdir(parents=True)
+        for n in range(count):
+            pixels = np.full(size, n, np.uint8)
+            pixels[j * size[0] // 4:(j + 1) * size[0] // 4] = 255
+            Image.fromarray(pixels).save(folder / name / f"{n}{suffix}")
+    return folder
 
 
 def idx_bytes(array):

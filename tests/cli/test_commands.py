@@ -59,11 +59,14 @@ def test_a_diverged_run_leaves_its_last_good_model(cli):
 @pytest.mark.parametrize(("arguments", "message"), [
     ("", "required"), ("tarin", "invalid choice"), ("train capsnet --epochs 0", "at least 1, got '0'"),
     ("train capsnet --seed -1", "at least 0"), ("train capsnet --rate nan", "--rate"),
-    ("train capsnet --data nowhere", "neither a path.*digits"), ("train capsnet --data wine", "needs images"),
-    ("train capsnet --data .", "no file like train-images"), ("train capsnet --out notes.txt", "is a file"),
+    ("train capsnet --data nowhere", "neither a path.*digits"), ("train orthogonal --kernels 3 3 6", "only one"),
+    ("train capsnet --data .", "neither IDX files nor"), ("train capsnet --out notes.txt", "is a file"),
     ("demo --out notes.txt", "notes.txt"), ("evaluate gone --data digits", "gone is not there"),
     ("evaluate notes.txt --data digits", "no safetensors file"), ("evaluate . --data digits", "a folder"),
     ("evaluate model --data digits", r"\(B, 9, 9, 1\), got \(1, 8, 8, 1\)"), ("gradcheck sqash", "squash"),
+    ("train two-directional --backbone vgg16", "reads photographs"), ("predict model gone.png", "not there"),
+    ("predict model notes.txt", "no picture"), ("train orthogonal --per-class 50", "class '3' has 48"),
+    ("train orthogonal --data notes.txt", "no rows of numbers"), ("train orthogonal --psi -1", "at least 0"),
     ("gradcheck gone.py", "not there"), ("exercise start nothing", "dense"), ("exercise check gone.py", "not there"),
 ])
 def test_a_mistake_gets_one_plain_message(arguments, message, cli, tmp_path):

@@ -1,9 +1,5 @@
-import functools
 import gzip
-import hashlib
-import http.server
 import struct
-import threading
 
 import numpy as np
 import pytest
@@ -11,24 +7,7 @@ import pytest
 import minicaps as mc
 from minicaps.data import named
 from minicaps.data.downloads import Source, fetch
-from tests.helpers import close, idx_bytes, write_idx_folder
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Serves tmp_path/served on this machine, and gives its address. The cache is new and empty."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    monkeypatch.setenv("MINICAPS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("MINICAPS_MIRROR", raising=False)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
-
-
-def checksums(folder):
-    return {path.name: f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" for path in folder.iterdir()}
+from tests.helpers import checksums, close, idx_bytes, write_idx_folder
 
 
 def test_a_download_tries_each_mirror_and_is_then_cached(server, tmp_path, monkeypatch):

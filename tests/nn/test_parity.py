@@ -143,3 +143,11 @@ def test_optimizers(ours, theirs, shape, rng):
         tw.grad = torch.tensor(g)
         reference.step()
     close(w, tw.numpy(), 1e-9)
+
+
+@given(shapes, st.integers(1, 6))
+def test_local_response_norm(shape, n):
+    def reference(x, _):
+        return F.local_response_norm(x.reshape(-1, shape[-1], 1), n, 0.7, 0.6, 1.5).reshape(shape)
+
+    assert_parity(mc.LocalResponseNorm(n, 0.7, 0.6, 1.5), normal(*shape), reference)

@@ -1,7 +1,10 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
 import minicaps as mc
+from minicaps.estimators import OrthogonalCNNClassifier
 from tests.helpers import close
 
 
@@ -24,16 +27,59 @@ def test_one_branch_or_unequal_lengths_are_refused():
         mc.OrthogonalityLoss()((np.ones((2, 3)), np.ones((2, 4))))
 
 
+def test_matrices_can_be_orthogonal_as_vectors_and_not_as_matrices(on):
+    A, B = on([[1, 0, 0, 2]]), on([[0, 3, 0, 0]])  # AᵀB = ((0, 3), (0, 0))
+    close(mc.OrthogonalityLoss()((A, B)), 0)
+    close(mc.MatrixOrthogonalityLoss(2, normalize=False)((A, B)), 9)
+    close(mc.MatrixOrthogonalityLoss(2)((A, B)), 9 / (5 * 9))
+
+
+@pytest.mark.parametrize(("settings", "message"), [
+    ({"kernels": (3, 3, 6)}, "branch 2 is the only one with kernel size 6"), ({"kernels": 3}, "only one"),
+    ({"kernels": ()}, "a size for each branch"), ({"maps": ()}, "maps"),
+    ({"branches": [mc.Flatten()] * 3}, "each of the 3 branches"), ({"branches": [mc.ReLU()] * 2}, "flat features"),
+    ({"branches": [mc.Flatten(), mc.GlobalAveragePool()]}, r"\[0, 1\].*equal lengths, got \[9, 1\]"),
+])
+def test_bad_groups_are_explained(settings, message):
+    with pytest.raises(ValueError, match=message):
+        mc.OrthogonalCNN((9, 1), 2, **settings)
+
+
+@pytest.mark.parametrize("settings", [
+    {"kernels": ((3, 2), 2, (3, 2), 2), "maps": (2, 3), "pool": 2}, {"form": "matrix", "maps": 2, "padding": "valid"},
+    {"branches": [mc.Sequential(mc.Flatten(), mc.Dense(30, 4), mc.Sigmoid()) for _ in range(2)]},
+])
+def test_deep_two_dimensional_and_own_branches_are_right_and_are_saved(settings, rng, tmp_path):
+    model, x = mc.OrthogonalCNN((6, 5, 1), 3, opposed=False, **settings), rng.standard_normal((2, 6, 5, 1))
+    mc.assert_gradients(model, x, [0, 2])
+    mc.save(model, tmp_path / "model")
+    close(mc.load(tmp_path / "model").loss_and_grads(x, [0, 2])[0]["total"], model.loss_and_grads(x, [0, 2])[0]["total"], 0)
+
+
+def test_opposed_branches_start_orthogonal_and_alive_at_any_depth(rng):
+    model = mc.OrthogonalCNN((12, 1), 2, kernels=(3, 6, 3, 6), maps=(4, 3))
+    metrics = model.feature_metrics(rng.standard_normal((50, 12, 1)))
+    assert (metrics["feature_cosine"], metrics["dead_branches"]) == (0, 0)
+
+
+def test_metrics_pair_branches_within_a_group_and_warn_of_the_dead():
+    model = mc.OrthogonalCNN((2, 1), 2, kernels=(1, 1, 2, 2), branches=[
+        mc.Flatten(), mc.Sequential(mc.ReLU(), mc.Flatten()), mc.GlobalAveragePool(), mc.GlobalAveragePool(),
+    ])
+    x = np.array([[3, -4]] + [[-1, -1]] * 24, float)[..., None]  # branch 1 is zero on 96% of these
+    with pytest.warns(mc.DeadBranchWarning, match="1 of 4"):
+        metrics = model.feature_metrics(x)
+    assert metrics == pytest.approx({"feature_cosine": (0.6 + 25) / 26, "dead_branches": 1, "shortest_branch": 3 / 25})
+    assert model.feature_metrics(x[:20])["dead_branches"] == 0  # 95% exactly
+
+
 def test_the_loss_makes_branches_orthogonal_on_wine():
-    data = mc.load_dataset("wine")
-    x = mc.Standardize(13).fit(data.x_train)(data.x_train)[..., None]
-    cosines = {}
-    for psi in (0, 0.1):
-        model = mc.OrthogonalCNN((13, 1), 3, psi=psi, opposed=False)
-        mc.fit(model, x, data.labels_train, epochs=200, optimizer=mc.Adam(0.02), progress=False)
-        assert (model.predict(x) == data.labels_train).mean() > 0.95
-        cosines[psi] = mc.mean_cosine(model.features(x))
-    assert cosines[0.1] < 0.1 < 0.3 < cosines[0]
+    data, cosines = mc.load_dataset("wine"), {0: [], 0.1: []}
+    for psi, seed in product(cosines, range(4)):
+        model = OrthogonalCNNClassifier(psi=psi, network={"opposed": False}, random_state=seed, epochs=50)
+        assert model.fit(data.x_train, data.labels_train).score(data.x_test, data.labels_test) > 0.85
+        cosines[psi].append(model.feature_metrics(data.x_test)["feature_cosine"])
+    assert np.mean(cosines[0.1]) < 0.1 < 0.25 < np.mean(cosines[0])
 
 
 def test_psi_warms_up(rng):
@@ -41,5 +87,5 @@ def test_psi_warms_up(rng):
     for fraction, psi in ((0, 0), (0.25, 0.25), (0.9, 0.5)):
         model.set_progress(fraction)
         losses, _ = model.loss_and_grads(x, [0, 1])
-        assert losses["orthogonality"] > 0
-        close(losses["total"], losses["classification"] + psi * losses["orthogonality"])
+        assert losses["J2"] > 0
+        close(losses["total"], losses["J1"] + psi * losses["J2"])

@@ -46,7 +46,9 @@ sys.exit(main(["train", "capsnet", "--limit", "20", "--out", sys.argv[1]]))
 
 def two_ranks(*arguments):
     command = [MPIEXEC, "-n", "2", sys.executable, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, stdin=subprocess.DEVNULL)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=200, stdin=subprocess.DEVNULL, start_new_session=True
+    )
 
 
 def test_two_ranks_equal_one_on_the_joined_batch():

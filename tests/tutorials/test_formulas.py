@@ -40,6 +40,9 @@ def cases() -> list[Case]:
         Case(mc.Conv1D(3, 4, 3, 2), {"x": signal}, given={"s": 2}),
         Case(mc.Conv2D(3, 4, (3, 2), 2), {"x": image}, given={"s": 2}),
         Case(mc.TwoDirectional((5, 4), (3, 6)), {"X": capsules}, ("Y",)),
+        Case(mc.ChannelwiseTwoDirectional((7, 6), (4, 5)), {"x": image}),
+        Case(mc.KroneckerTwoDirectional((5, 4), (3, 6)), {"X": capsules}, ("Y",)),
+        Case(mc.LocalResponseNorm(2, 0.5, 0.7, 2), {"x": rows}, given={"n": 2, "alpha": 0.5, "beta": 0.7, "k": 2}),
         Case(mc.Identity(), {"x": rows}),
         Case(mc.ReLU(), {"x": rows}),
         Case(mc.LeakyReLU(0.2), {"x": rows}, given={"alpha": 0.2}),
@@ -82,7 +85,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def test_every_section_has_a_case():
-    assert set(CODE) == {type(case.layer).__name__ for case in cases()} | {"OrthogonalityLoss"}
+    assert set(CODE) == {type(case.layer).__name__ for case in cases()} | {"OrthogonalityLoss", "MatrixOrthogonalityLoss"}
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: type(case.layer).__name__)
@@ -109,10 +112,11 @@ def test_the_page_matches_the_layer(case):
         assert_allclose(page[name], value, atol=1e-10, strict=True, err_msg=name)
 
 
-@pytest.mark.parametrize("form", ["inner", "squared", "cosine"])
+@pytest.mark.parametrize("form", ["inner", "squared", "cosine", "matrix"])
 def test_the_page_matches_the_orthogonality_loss(form):
-    F, loss = np.random.default_rng(2).normal(size=(2, 3, 5)), mc.OrthogonalityLoss(form)
+    F = np.random.default_rng(2).normal(size=(2, 3, 20))
+    loss = mc.MatrixOrthogonalityLoss(4, normalize=False) if form == "matrix" else mc.OrthogonalityLoss(form)
     J, cache = loss.forward(tuple(F.swapaxes(0, 1)))
-    page = run("OrthogonalityLoss", F=F, B=2, S=3, form=form)
+    page = run(type(loss).__name__, F=F, B=2, S=3, form=form, rows=4)
     assert_allclose(page["J"], J)
     assert_allclose(page["dF"], np.stack(loss.backward(1.0, cache)[0], axis=1))

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from minicaps.exercises.catalogue import catalogue
+
 ROOT = Path(__file__).parents[2]
 LESSONS = sorted((ROOT / "tutorials").glob("*.py"))
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
@@ -40,8 +42,7 @@ def test_the_lessons_are_numbered_without_a_gap():
 
 @each_lesson
 def test_it_runs_from_another_folder_and_saves_its_figures(lesson, tmp_path):
-    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | {"PYTHONPATH": path, "MPLBACKEND": "Agg", "PYTHONIOENCODING": "utf-8"}
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
     result = subprocess.run(
         [sys.executable, "-W", "error::RuntimeWarning", "-W", "error::UserWarning", lesson],
         cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", timeout=300,
@@ -99,6 +100,4 @@ def test_the_exercises_that_it_names_exist(lesson):
     listing = (ROOT / "docs" / "teachers.md").read_text(encoding="utf-8")
     row = next(line for line in listing.split("\n") if lesson.stem in line)
     named = set(re.findall(r"`(\w+)`", row)) | set(re.findall(r"exercise start (\w+)", source_of(lesson)))
-    from minicaps.exercises import EXERCISES
-
-    assert named <= set(EXERCISES)
+    assert named <= set(catalogue())

@@ -1,0 +1,57 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_iris
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+from minicaps.estimators import CapsNetClassifier, OrthogonalCNNClassifier, TwoDirectionalClassifier
+from tests.helpers import close
+
+each_kind = pytest.mark.parametrize("kind", [CapsNetClassifier, TwoDirectionalClassifier, OrthogonalCNNClassifier])
+
+
+@each_kind
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks(kind):
+    results = check_estimator(kind(), on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    assert sum(r["status"] == "passed" for r in results) >= 50
+    check_dataframe_column_names_consistency(kind.__name__, kind(epochs=1))
+
+
+@each_kind
+def test_a_data_frame_with_text_labels_in_a_search(kind):
+    iris = load_iris(as_frame=True)
+    X, y, step = iris.data, iris.target_names[iris.target], kind.__name__.lower()
+    pipeline = make_pipeline(StandardScaler(), kind(epochs=15))
+    search = GridSearchCV(pipeline, {f"{step}__rate": [1e-7, 0.01]}, cv=2).fit(X, y)
+    assert search.best_params_ == {f"{step}__rate": 0.01}
+    assert cross_val_score(search.best_estimator_, X, y, cv=2).mean() > 0.85
+    assert pickle.loads(pickle.dumps(search)).predict(X[:1]).tolist() == ["setosa"]
+    assert search.best_estimator_[-1].features(X.to_numpy()).shape[0] == 150
+
+
+@each_kind
+def test_images_on_any_scale_and_rows_folded_into_them(kind):
+    digits = load_digits()
+    images, y = digits.images[:400], digits.target[:400]
+    model = kind(epochs=6).fit(images, y)
+    assert model.score(images, y) > 0.85
+    close(model.predict_proba(images).sum(axis=1), np.ones(400), 1e-12)
+    rows = (8 * images).reshape(400, 64).astype(np.uint8)
+    close(kind(epochs=6, image_shape=(8, 8)).fit(rows, y).features(rows[:9]), model.features(images[:9]), 1e-9)
+    with pytest.raises(ValueError, match=r"\(8, 7\).*\(8, 8\)"):
+        model.predict(images[:, :, :7])
+
+
+def test_capsule_lengths_are_raw(device):
+    X, y = load_iris(return_X_y=True)
+    model = CapsNetClassifier(epochs=1, device=device).fit(X, y)
+    lengths = model.capsule_lengths(X)
+    close(lengths, np.linalg.norm(model.features(X).reshape(150, 3, -1), axis=2), 1e-12)
+    close(model.predict_proba(X), lengths / lengths.sum(axis=1, keepdims=True), 1e-12)
+    assert np.abs(lengths.sum(axis=1) - 1).max() > 0.01
