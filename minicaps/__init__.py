@@ -21,6 +21,7 @@ from minicaps.nn.dense import Dense
 from minicaps.nn.dropout import Dropout
 from minicaps.nn.layer import Grads, Layer
 from minicaps.nn.losses import CrossEntropy, Loss, NegativeLogLikelihood, SquaredError
+from minicaps.nn.memory import TooLargeError
 from minicaps.nn.model import Model
 from minicaps.nn.normalization import BatchNorm, LocalResponseNorm, Standardize
 from minicaps.nn.optimizers import SGD, Adam
@@ -49,8 +50,9 @@ __all__ = [
     "MarginLoss", "Mask", "MatrixOrthogonalityLoss", "MaxPool1D", "MaxPool2D", "Model", "NegativeLogLikelihood",
     "OrthogonalCNN", "OrthogonalityLoss", "Parallel", "PictureFiles", "PictureFormat", "PrimaryCapsules", "RandomCrop",
     "RandomShift", "ReLU", "Report", "Reshape", "Residual", "RoutedCapsules", "Sequential", "ShapeError", "Sigmoid",
-    "Softmax", "SquaredError", "Squash", "Standardize", "StepDecay", "TableModel", "Trace", "TwoDirectional",
-    "TwoDirectionalCNN", "array_module", "assert_gradients", "capsule_decoder", "classification_metrics", "evaluate",
-    "fit", "gradcheck", "gradcheck_functions", "load", "load_dataset", "load_pretrained", "mean_cosine",
-    "numerical_gradient", "per_class_metrics", "save", "split_indices", "to_device", "to_host", "trace",
+    "Softmax", "SquaredError", "Squash", "Standardize", "StepDecay", "TableModel", "TooLargeError", "Trace",
+    "TwoDirectional", "TwoDirectionalCNN", "array_module", "assert_gradients", "capsule_decoder",
+    "classification_metrics", "evaluate", "fit", "gradcheck", "gradcheck_functions", "load", "load_dataset",
+    "load_pretrained", "mean_cosine", "numerical_gradient", "per_class_metrics", "save", "split_indices", "to_device",
+    "to_host", "trace",
 ]

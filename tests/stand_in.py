@@ -114,7 +114,7 @@ cupy.einsum = _lift(np.einsum, refused=("out",))
 cupy.lib = types.SimpleNamespace(
     stride_tricks=types.SimpleNamespace(as_strided=_lift(np.lib.stride_tricks.as_strided, refused=("writeable",)))
 )
-cupy.cuda = types.SimpleNamespace(is_available=lambda: True)
+cupy.cuda = types.SimpleNamespace(is_available=lambda: True, Device=lambda: types.SimpleNamespace(mem_info=(8e9, 8e9)))
 for _name in """
     abs arange ascontiguousarray broadcast_to concatenate empty exp eye full isfinite kron log matmul maximum ones pad sqrt
     stack tensordot where zeros zeros_like

@@ -8,9 +8,10 @@ import numpy as np
 from minicaps.capsules.primary import PrimaryCapsules
 from minicaps.capsules.routing import RoutedCapsules
 from minicaps.nn.activations import activation_named
-from minicaps.nn.checks import ShapeError, inside
+from minicaps.nn.checks import ShapeError, inside, sizes
 from minicaps.nn.convolution import Conv2D
 from minicaps.nn.layer import Layer
+from minicaps.nn.memory import require_weights
 
 
 def encoder_layers(
@@ -22,6 +23,11 @@ def encoder_layers(
     second = PrimaryCapsules(first.outputs, **primary, method=method, seed=rng)
     layers = {"conv": first, "activation": activation_named(activation), "primary": second}
     shape: Any = _primary_shape(input_shape, first, second)
+    require_weights(
+        (*shape, *sizes("the capsules and their dimensions", routed[0], 2)),
+        f"routing from {shape[0]:,} capsules to {routed[0][0]} on {input_shape[0]}×{input_shape[1]} images",
+        "Lower the image size (--image-size), or raise the first convolution's stride (--stride).",
+    )
     for depth, outputs in enumerate(routed[:-1]):
         # Squash squares a short capsule's length, so a stack must start with long ones.
         layers[f"hidden{depth}"] = RoutedCapsules(shape, outputs, **routing, gain=2.0, method=method, seed=rng)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from minicaps import DeviceError, DivergedError, __version__
+from minicaps import DeviceError, DivergedError, TooLargeError, __version__
 from minicaps.cli import demo, evaluate, exercise, gradcheck, predict, train
 from minicaps.training.parallel import end_all_ranks
 
@@ -37,10 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt as error:
         return _stop(f"interrupted. {error}".strip(), 130)
-    except MemoryError as error:
-        return _stop(f"out of memory ({error}). Lower --batch-size, or use smaller images.")
-    except (ValueError, OSError, ImportError, DeviceError, DivergedError) as error:
+    except (ValueError, OSError, ImportError, DeviceError, DivergedError, TooLargeError) as error:
         return _stop(str(error))
+    except MemoryError as error:
+        return _stop(f"out of memory ({error}). Lower --batch-size or --image-size.")
 
 
 def _stop(message: str, status: int = 1) -> int:

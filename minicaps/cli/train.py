@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         length.add_argument("--steps", **count, help="the length in batches, in place of epochs")
         sub.add_argument("--batch-size", **count, help="(default: by the size of the data)")
         sub.add_argument("--rate", type=number(), help="the first learning rate (default: by the network)")
+        sub.add_argument("--image-size", **count, help="resize picture files to N×N (default: 32, or their own up to 40)")
         sub.add_argument("--limit", **count, help="train on N samples of the training set")
         sub.add_argument("--per-class", **count, help="train on N random samples a class, and test on all the others")
         sub.add_argument("--splits", **count, help="repeat with N seeds, each with its own split, and give the mean")
@@ -68,6 +69,8 @@ def _train(args: argparse.Namespace, world: Any) -> dict[str, float]:
     data = mc.load_dataset(args.data, args.label, seed=args.seed)
     if len(data.classes) < 2:
         raise ValueError(f"{args.data} has the one class {data.classes[0]!r}; training needs two or more")
+    if args.image_size:
+        data = data.with_format(mc.PictureFormat((args.image_size, args.image_size, _channels(data))))
     split = {"seed": args.seed, "per_class": args.per_class, "fingerprint": fingerprint(data)}
     if args.per_class:
         data = data.per_class(args.per_class, args.seed)
@@ -85,6 +88,12 @@ def _train(args: argparse.Namespace, world: Any) -> dict[str, float]:
         print(f"{record['parameters']:,} parameters, {record['train_samples']:,} training samples", file=sys.stderr)
     record["history"] = _fit(args, plan, world)
     return _write_results(args, model, conformed(data, model), record) if is_leader(world) else {}
+
+
+def _channels(data: mc.Dataset) -> int:
+    if not isinstance(data.x_train, mc.PictureFiles):
+        raise ValueError(f"--image-size resizes picture files, and these samples are arrays {data.x_train.shape[1:]}")
+    return data.x_train.shape[-1]
 
 
 def _fit(args: argparse.Namespace, plan: Plan, world: Any) -> dict[str, list[float]]:

@@ -6,7 +6,7 @@ from typing import Any
 import minicaps as mc
 from minicaps import recipes
 from minicaps.cli.common import at_least, save_figure
-from minicaps.cli.plan import Plan, follow
+from minicaps.cli.plan import Plan, follow, given
 
 DEFAULT_DATA = "digits"
 
@@ -14,15 +14,14 @@ DEFAULT_DATA = "digits"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--iterations", type=at_least(1), default=3, metavar="N", help="of routing (default: 3)")
     parser.add_argument("--gradient", choices=["exact", "stopped"], default="exact", help="through routing")
+    parser.add_argument("--stride", type=at_least(1), metavar="N", help="of the first convolution (default: 1)")
     parser.add_argument("--no-decoder", action="store_true", help="train on the margin loss alone")
     parser.add_argument("--shift", type=at_least(0), metavar="PIXELS", help="(default: 2, or 0 on small images)")
 
 
 def plan(args: argparse.Namespace, data: mc.Dataset) -> Plan:
-    options = {"decoder": None} if args.no_decoder else {}
-    recipe = recipes.capsnet(
-        data.x_train, len(data.classes), iterations=args.iterations, gradient=args.gradient, seed=args.seed, **options
-    )
+    settings = given(args, "iterations", "gradient", "stride", "seed") | ({"decoder": None} if args.no_decoder else {})
+    recipe = recipes.capsnet(data.x_train, len(data.classes), **settings)
     if args.shift is not None and data.x_train.ndim == 4:
         recipe = recipe._replace(augment=mc.RandomShift(args.shift))
     return follow(recipe, args, data)

@@ -27,14 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def plan(args: argparse.Namespace, data: mc.Dataset) -> Plan:
-    name = args.backbone or ("resnet18" if args.weights or _are_photographs(data.x_train) else "small")
+    is_pretrained = args.weights or (not args.image_size and _are_photographs(data.x_train))
+    name = args.backbone or ("resnet18" if is_pretrained else "small")
     settings = given(args, "head", "width", "reading", "start", "bias", "seed")
     if name == "small":
         if args.weights not in (None, "random"):
             raise ValueError("the small backbone is trained from scratch, and takes no --weights")
         return follow(recipes.two_directional(data.x_train, len(data.classes), **settings), args, data)
     if not isinstance(data.x_train, mc.PictureFiles):
-        raise ValueError(f"{name} reads photographs from a folder of class folders. For {args.data}, use --backbone small.")
+        raise ValueError(f"{name} reads photographs from class folders. For {args.data}, use --backbone small.")
+    if args.image_size:
+        raise ValueError(f"{name} has its own image size; --image-size goes with --backbone small")
 
     backbone = BACKBONES[name]
     format = mc.PictureFormat(backbone.input_shape, backbone.short_side, backbone.resample)

@@ -125,16 +125,23 @@ def _first_data_row(grid: Any, label: str | None) -> int | None:
     if not counts.any():
         return None
     start = int(np.argmax(counts >= np.median(counts[counts > 0]) / 2))
+    while start and _is_data_with_gaps(top, start - 1):
+        start -= 1
     first, below = [cell for cell in top.iloc[start] if cell], top.iloc[start + 1:]
     if len(below):  # a header may be made of numbers: wavelengths, or pandas' default names
         own_words = [cell.casefold() for j, cell in enumerate(top.iloc[start]) if cell and cell not in set(below[j])]
         names_the_label = any(w in (*LABEL_NAMES, label) and not re.fullmatch(NUMBER, w) for w in own_words)
         counts_up = counts[start] >= 3 and first[:counts[start]] == [str(j) for j in range(counts[start])]
         start += names_the_label or counts_up
-    # A row of data with most of its values missing is no title or header. It is refused later, by name.
-    while start and sum(cell.lower() in _MISSING[1:] for cell in top.iloc[start - 1]) > _numbers_in(below).mean() / 2:
-        start -= 1
     return start
+
+
+def _is_data_with_gaps(grid: Any, row: int) -> bool:
+    """A row with no word of its own is no title or header. It is refused later, by name."""
+    cells, below = grid.iloc[row], grid.iloc[row + 1:]
+    return all(
+        cell.lower() in _MISSING or re.fullmatch(NUMBER, cell) or cell in set(below[j]) for j, cell in cells.items()
+    )
 
 
 def _header(cells: list[str], width: int, rows: Any) -> list[str] | None:

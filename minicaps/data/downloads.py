@@ -62,6 +62,8 @@ def unpacked(archive: Path) -> Path:
             with tarfile.open(archive) as tar:
                 tar.extractall(partial, filter="data")
             Path(partial).rename(folder)
+        except (tarfile.TarError, EOFError) as error:
+            raise ValueError(f"{archive} is not unpacked: {error}") from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder

@@ -53,8 +53,11 @@ def _part(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"{images_file}: expected images (N, H, W) or (N, H, W, C), got shape {images.shape}")
     if labels.shape != (len(images),):
         raise ValueError(f"{labels_file}: expected a label for each of {len(images)} images, got shape {labels.shape}")
-    if labels.dtype.kind == "f" or labels.min() < 0:
-        raise ValueError(f"{labels_file}: expected whole numbers from 0 up, got {labels.dtype} from {labels.min()}")
+    if labels.dtype.kind == "f" or labels.min() < 0 or int(labels.max()) >= 2**16:
+        raise ValueError(
+            f"{labels_file}: expected whole numbers from 0 to 65,535, got {labels.dtype} from {labels.min()} "
+            f"to {labels.max()}"
+        )
     x = images.astype(np.float32).reshape(*images.shape[:3], -1)
     if images.dtype.kind != "f":
         x /= 255

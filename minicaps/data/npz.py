@@ -10,6 +10,7 @@ import numpy as np
 
 from minicaps.data.dataset import Dataset, class_indices, split
 from minicaps.nn.checks import check_finite
+from minicaps.nn.memory import TooLargeError, require
 
 _SAMPLES, _LABELS = ("x", "images", "data", "features", "arr_0"), ("y", "labels", "label", "target", "targets", "arr_1")
 _WHITES = (1, 16, 255, 4095, 65535)  # scikit-learn's digits reach 16
@@ -42,13 +43,18 @@ def load_npz(path: Path, seed: int, layout: Mapping[str, Any]) -> Dataset:
 def _arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+            require(2 * sum(entry.file_size for entry in file.zip.infolist()), f"reading {path}", "Save fewer samples.")
             return {name.lower(): np.asarray(file[name]) for name in file}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is cut off, or is no .npz file ({error})") from error
-    except ValueError as error:
+    except TooLargeError:
+        raise
+    except (ValueError, MemoryError) as error:
+        if "allow_pickle" not in str(error):
+            raise ValueError(f"{path} is damaged, or a header in it claims more than it holds ({error})") from error
         raise ValueError(
-            f"{path} holds Python objects, which are never unpickled, or a damaged array. Save arrays of numbers, "
-            "and labels as numbers or labels.astype(str)."
+            f"{path} holds Python objects, which are never unpickled. Save arrays of numbers, and labels as numbers "
+            "or labels.astype(str)."
         ) from error
 
 

@@ -4,6 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from minicaps.nn.memory import require_weights
+
 Seed: TypeAlias = int | np.random.Generator | None
 
 _unseeded = np.random.SeedSequence(0)
@@ -15,6 +17,7 @@ def generator(seed: Seed) -> np.random.Generator:
 
 
 def normal(seed: Seed, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    require_weights(shape, f"a layer with W of shape {shape}", "Give it fewer inputs or outputs.")
     weights = generator(seed).standard_normal(shape, dtype=np.float32)
     weights *= deviation
     return weights

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from minicaps.files import FilePath
 from minicaps.nn.model import Model
 from minicaps.nn.optimizers import Optimizer
 from minicaps.training import saving
-from minicaps.files import FilePath
 
 
 @dataclasses.dataclass

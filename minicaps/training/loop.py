@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minicaps.backend import array_module, to_host
+from minicaps.files import FilePath
 from minicaps.nn.checks import check_finite, whole
 from minicaps.nn.layer import mode
 from minicaps.nn.model import Model, batch_indices, take
 from minicaps.nn.optimizers import Adam, Optimizer
 from minicaps.training.checkpoints import Pace, Position, read_checkpoint, write_checkpoint
-from minicaps.files import FilePath
+from minicaps.training.footprint import require_room
 from minicaps.training.metrics import checked_targets, evaluate
 from minicaps.training.parallel import average, is_leader, share
 from minicaps.training.saving import model_arrays
@@ -62,6 +63,11 @@ def fit(
         if at.step > steps:
             raise ValueError(f"cannot resume from {checkpoint}: it is at step {at.step}, past this run's {steps}")
 
+    def first(count: int) -> tuple[Any, np.ndarray]:
+        chosen = np.arange(count)
+        return _batch(model, x, chosen, chosen, augment, np.random.default_rng(0)), labels[chosen]
+
+    require_room(model, first, len(share(min(batch_size, len(labels)), world)[0]))
     guard, pace, began = _Guard(model), Pace(checkpoint_seconds), time.monotonic() - at.seconds
     bar = tqdm(total=steps, initial=at.step, unit="batch", disable=not (progress and is_leader(world)), mininterval=1)
     with bar, mode(model, training=True), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -104,13 +110,16 @@ def _step(
 ) -> tuple[Any, Any]:
     """The losses and gradients of the chosen samples."""
     mine, weight = share(len(chosen), world)
-    if augment is None:
-        batch = model.batch(x, chosen[mine])
-    else:  # of the whole batch, so that the draws do not depend on the number of ranks
-        batch = model.batch(augment(to_host(take(x, chosen)), rng), mine)
-    losses, grads = model.loss_and_grads(batch, labels[chosen[mine]])
+    losses, grads = model.loss_and_grads(_batch(model, x, chosen, mine, augment, rng), labels[chosen[mine]])
     losses = {name: array_module(loss).asarray(loss) for name, loss in losses.items()}
     return average(losses, weight, world), average(grads, weight, world)
+
+
+def _batch(
+    model: Model, x: Any, chosen: np.ndarray, mine: np.ndarray, augment: Augmentation | None, rng: np.random.Generator
+) -> Any:
+    """The places `mine` of the chosen samples. All are augmented, so the draws do not depend on the number of ranks."""
+    return model.batch(x, chosen[mine]) if augment is None else model.batch(augment(to_host(take(x, chosen)), rng), mine)
 
 
 def _close_epoch(model: Model, at: Position, samples: int, validation: tuple[Any, Any] | None) -> None:

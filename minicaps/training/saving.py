@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaps.backend import Array, device_of, to_device
+from minicaps.files import FilePath, read_tensors, write_tensors
 from minicaps.nn.layer import Layer, join
 from minicaps.nn.model import Model
-from minicaps.files import FilePath, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 
@@ -35,10 +35,10 @@ def load(path: FilePath, into: Layer | None = None) -> Any:
     try:
         model = _build(saved.record["model"]) if into is None else into
         fill(model, saved)
-    except (KeyError, TypeError, AttributeError, MemoryError) as error:
-        raise ValueError(f"cannot load {path}: its description of the model is damaged ({error!r})") from error
-    except ValueError as error:
+    except (ValueError, MemoryError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot load {path}: its description of the model is damaged ({error!r})") from error
     return model
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from minicaps.backend import like
+from minicaps.files import FilePath, read_tensors
 from minicaps.nn.convolution import Conv2D
 from minicaps.nn.dense import Dense
 from minicaps.nn.layer import Layer
 from minicaps.nn.normalization import BatchNorm
-from minicaps.files import FilePath, read_tensors
 from minicaps.two_directional.backbones import BACKBONES
 from minicaps.two_directional.network import TwoDirectionalCNN
 

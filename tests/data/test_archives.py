@@ -1,6 +1,8 @@
 """.npz files, and the named sets that come as archives, from a server on this machine."""
 
+import io
 import shutil
+import tarfile
 import zipfile
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.io import savemat
 
 import minicaps as mc
 from minicaps.data import named
+from minicaps.data.downloads import unpacked
 from tests.helpers import checksums, close, write_pictures
 
 PIXELS, LABELS = np.random.default_rng(0).integers(256, size=(10, 6, 5, 3), dtype=np.uint8), np.arange(10) % 2
@@ -40,6 +43,27 @@ def test_a_bad_npz_is_explained(arrays, message, tmp_path):
     np.savez(tmp_path / "set.npz", **arrays) if arrays else (tmp_path / "set.npz").write_text("text")
     with pytest.raises(ValueError, match=message):
         mc.load_dataset(tmp_path / "set.npz")
+
+
+@pytest.mark.parametrize("rows", [20, 10**13])
+def test_an_npz_header_that_claims_more_than_it_holds(rows, tmp_path):
+    with zipfile.ZipFile(tmp_path / "set.npz", "w") as archive, archive.open("x.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, 9)})
+        file.write(bytes(360))
+    with pytest.raises(ValueError, match="claims more than it holds"):
+        mc.load_dataset(tmp_path / "set.npz")
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_an_archive_entry_that_points_outside_its_folder_is_refused(is_link, tmp_path):
+    entry = tarfile.TarInfo("link" if is_link else "../outside")
+    if is_link:
+        entry.type, entry.linkname = tarfile.SYMTYPE, "../outside"
+    with tarfile.open(tmp_path / "set.tar", "w") as archive:
+        archive.addfile(entry, io.BytesIO())
+    with pytest.raises(ValueError, match=r"set\.tar.*outside the destination"):
+        unpacked(tmp_path / "set.tar")
+    assert [path.name for path in tmp_path.iterdir()] == ["set.tar"]
 
 
 @pytest.fixture
