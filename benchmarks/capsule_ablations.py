@@ -39,7 +39,7 @@ def overlapped(images, labels, count, rng):
 
 
 class TwoDigitCapsNet(mc.CapsNet):
-    """As in the paper, each digit is redrawn from its own capsule. It reads the two pictures, and sees only their sum."""
+    """As in the paper, each digit is redrawn from its own capsule. The encoder sees only the two pictures' sum."""
 
     def forward(self, both):
         return super().forward(both.sum(axis=1).clip(0, 1))

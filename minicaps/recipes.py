@@ -13,7 +13,10 @@ from minicaps.nn.table_model import TableModel
 from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.two_directional.network import TwoDirectionalCNN
 
-_FROZEN_RATES = {"two-directional": 0.01, "dense": 0.01, "average": 0.1}  # chosen by benchmarks/flowers.py
+_FROZEN_RATES = {"two-directional": 0.001, "dense": 0.003, "average": 1.0}  # chosen by benchmarks/flowers.py
+_CAPSULES_ON_ROWS: dict[str, Any] = {
+    "maps": 64, "kernel": 1, "primary_types": 8, "primary_kernel": 1, "dimensions": 8, "decoder": None,
+}
 
 
 class Recipe(NamedTuple):
@@ -39,8 +42,7 @@ class Recipe(NamedTuple):
 def capsnet(x: Any, classes: int, **settings: Any) -> Recipe:
     """A table's columns have no order, so they become the channels of one pixel, and the convolutions dense layers."""
     if x.ndim == 2:
-        dense = {"maps": 64, "kernel": 1, "primary_types": 8, "primary_kernel": 1, "dimensions": 8, "decoder": None}
-        return _for_rows(x, CapsNet((1, 1, x.shape[1]), classes, **(dense | settings)), rate=0.01)
+        return _for_rows(x, CapsNet((1, 1, x.shape[1]), classes, **(_CAPSULES_ON_ROWS | settings)), rate=0.01)
     model = CapsNet.for_images(x.shape[1:], classes, **settings)
     if model.maps < 256:
         return Recipe(model, _epochs(len(x), 20_000), 32, 0.005)
@@ -50,7 +52,7 @@ def capsnet(x: Any, classes: int, **settings: Any) -> Recipe:
 def two_directional(x: Any, classes: int, **settings: Any) -> Recipe:
     """A small network, from scratch. A table's row is a picture one pixel wide."""
     shape = (x.shape[1], 1, 1) if x.ndim == 2 else x.shape[1:]
-    small = {"input_shape": shape, "width": 512, "dropout": 0.1}
+    small: dict[str, Any] = {"input_shape": shape, "width": 512, "dropout": 0.1}
     model = TwoDirectionalCNN("small", classes, **(small | settings))
     return _for_rows(x, model, 0.005) if x.ndim == 2 else _for_images(x, model, 0.005)
 
@@ -66,10 +68,12 @@ def orthogonal(x: Any, classes: int, **settings: Any) -> Recipe:
 def frozen_backbone(
     model: TwoDirectionalCNN, samples: int, epochs: int | None, batch_size: int | None, rate: float | None
 ) -> dict[str, Any]:
-    """The arguments of `fit` for the head alone. The rate drops to 0.3 of itself every four epochs."""
+    """The arguments of `fit` for the head alone. Ten epochs, or 240 steps; the rate drops to 0.3 twice in them."""
     batch_size = batch_size or 64
-    schedule = StepDecay(rate or _FROZEN_RATES[model.head], 0.3, every=4 * -(-samples // batch_size))
-    return {"epochs": epochs or 10, "batch_size": batch_size, "optimizer": _papers_sgd(model, schedule)}
+    per_epoch = -(-samples // batch_size)
+    usual = max(10, 240 // per_epoch)
+    schedule = StepDecay(rate or _FROZEN_RATES[model.head], 0.3, every=usual * 4 // 10 * per_epoch)
+    return {"epochs": epochs or usual, "batch_size": batch_size, "optimizer": _papers_sgd(model, schedule)}
 
 
 def fine_tuning(

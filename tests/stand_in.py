@@ -116,7 +116,7 @@ cupy.lib = types.SimpleNamespace(
 )
 cupy.cuda = types.SimpleNamespace(is_available=lambda: True, Device=lambda: types.SimpleNamespace(mem_info=(8e9, 8e9)))
 for _name in """
-    abs arange ascontiguousarray broadcast_to concatenate empty exp eye full isfinite kron log matmul maximum ones pad sqrt
-    stack tensordot where zeros zeros_like
+    abs arange ascontiguousarray broadcast_to concatenate empty exp eye full isfinite kron log matmul maximum ones pad
+    sqrt stack tensordot where zeros zeros_like
 """.split():  # noqa: SIM905
     setattr(cupy, _name, _lift(getattr(np, _name)))

@@ -77,7 +77,7 @@ def test_fit_reads_the_loss_only_now_and_then(fake_gpu, rng):
     fake_gpu.clear()
     mc.fit(model, rng.random((120, 8, 8, 1)), np.arange(120) % 10, batch_size=2, progress=False)
     kinds = "".join({"to_device": "d", "to_host": "h", "wait": "w"}[kind] for kind, _ in fake_gpu)
-    assert kinds.count("d") == 1 + 2 * 60
+    assert kinds.count("d") == 3 + 2 * 60  # one sample for the label check, and one with its label for the memory
     assert kinds.count("dw") == 4  # steps 0, 20, 40 and the last
     assert "h" not in kinds
 

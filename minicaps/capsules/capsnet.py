@@ -122,9 +122,9 @@ class CapsNet(Model):
 
     @classmethod
     def for_images(cls, input_shape: tuple[int, int, int], classes: int, **settings: Any) -> Self:
-        """The paper's network if the images are large enough for it (17×17), and a small one with 3×3 kernels if not."""
+        """The paper's network on images of at least 17×17, and a small one with 3×3 kernels below that."""
         side = min(input_shape[:2])
-        small = {
+        small: dict[str, Any] = {
             "maps": 32, "kernel": 3, "padding": "same", "primary_types": 8, "primary_kernel": 3,
             "primary_padding": "same", "decoder": (128, 256),
         }

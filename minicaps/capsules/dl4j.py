@@ -49,5 +49,5 @@ class DL4JCapsNet(Model):
     @classmethod
     def small(cls, input_shape: tuple[int, int, int] = (28, 28, 1), classes: int = 10, **settings: Any) -> Self:
         """The network of Deeplearning4j's own test: 61,792 parameters on MNIST."""
-        small = {"maps": 16, "stride": 3, "primary_types": 8, "primary_kernel": 7}
+        small: dict[str, Any] = {"maps": 16, "stride": 3, "primary_types": 8, "primary_kernel": 7}
         return cls(input_shape, classes, **(small | settings))

@@ -17,7 +17,7 @@ def side_effects(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[s
     """Neither pass may change its arguments, and a second backward pass must give the same answer."""
     x = subject.argument()
     watched = dict(zip(subject.inputs, leaves(x), strict=True)) | dict(subject.layer.params)
-    before = {name: np.copy(array) for name, array in watched.items()}
+    before: dict[str, Any] = {name: np.copy(array) for name, array in watched.items()}
     y, cache = subject.forward(x)
     for name in _changed(before, watched | dict(subject.layer.params)):
         yield name, "mutates", f"forward changed {name}. {_IN_PLACE}"

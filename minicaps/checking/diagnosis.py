@@ -58,7 +58,8 @@ def _factor(c: Comparison) -> float | None:
 
 def _sign(c: Comparison) -> str | None:
     if (k := _factor(c)) and abs(k + 1) < _CLOSE:
-        return "the gradient is right but for its sign. Look for a lost minus, or a − b written as b − a; negate it to confirm."
+        return ("the gradient is right but for its sign. Look for a lost minus, or a − b written as b − a; "
+                "negate it to confirm.")
     return None
 
 

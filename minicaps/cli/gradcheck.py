@@ -46,7 +46,7 @@ def check_built_in(names: Sequence[str], as_json: bool) -> bool:
 
 
 def _matching(name: str) -> list[str]:
-    """`TwoDirectional`, `two_directional` and `two-directional` are one name; a part of a name finds all that have it."""
+    """`TwoDirectional`, `two_directional` and `two-directional` are one name; a part finds all that have it."""
     plain = {case: case.replace("-", "") for case in built_in_cases()}
     wanted = re.sub(r"[-_ ]", "", name.lower())
     found = [case for case in plain if plain[case] == wanted] or [case for case in plain if wanted in plain[case]]

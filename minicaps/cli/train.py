@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         length.add_argument("--steps", **count, help="the length in batches, in place of epochs")
         sub.add_argument("--batch-size", **count, help="(default: by the size of the data)")
         sub.add_argument("--rate", type=number(), help="the first learning rate (default: by the network)")
-        sub.add_argument("--image-size", **count, help="resize picture files to N×N (default: 32, or their own up to 40)")
+        sub.add_argument("--image-size", **count, help="resize picture files to N×N (default: at most 40)")
         sub.add_argument("--limit", **count, help="train on N samples of the training set")
         sub.add_argument("--per-class", **count, help="train on N random samples a class, and test on all the others")
         sub.add_argument("--splits", **count, help="repeat with N seeds, each with its own split, and give the mean")
@@ -141,7 +141,8 @@ def _write_results(
     scores = {f"test_{k}": v for k, v in mc.evaluate(model, data.x_test, data.labels_test, per_class=True).items()}
     x = data.x_test
     if isinstance(model, mc.TableModel):
-        model, x = model.model, model.map_batches(model.prepare, x)
+        x = model.map_batches(model.prepare, x)
+        model = model.model
     scores |= args.method.report(args, model, x, data)
     _write_json(args.out / _METRICS, scores | record)
     save_figure(args.out / "curves.png", "curves", record["history"])
@@ -149,7 +150,7 @@ def _write_results(
 
 
 def _summary(folder: Path, results: list[dict[str, float]]) -> dict[str, float]:
-    summary = {}
+    summary: dict[str, float] = {}
     for name in results[0]:
         values = [result[name] for result in results]
         summary |= {name: float(np.mean(values)), f"{name}_deviation": float(np.std(values, ddof=len(values) > 1))}

@@ -27,7 +27,8 @@ def read_idx(path: Path) -> np.ndarray:
     shape = np.frombuffer(content[4:start], ">u4").tolist()
     if (claimed := prod(shape) * dtype.itemsize) != len(content) - start:
         raise ValueError(
-            f"{path}: its header claims shape {tuple(shape)}, or {claimed:,} bytes, but it holds {len(content) - start:,}"
+            f"{path}: its header claims shape {tuple(shape)}, or {claimed:,} bytes, "
+            f"but it holds {len(content) - start:,}"
         )
     return np.frombuffer(content, dtype, offset=start).reshape(shape)
 

@@ -42,8 +42,9 @@ def load_npz(path: Path, seed: int, layout: Mapping[str, Any]) -> Dataset:
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
-            require(2 * sum(entry.file_size for entry in file.zip.infolist()), f"reading {path}", "Save fewer samples.")
+        with zipfile.ZipFile(path) as archive:
+            require(2 * sum(entry.file_size for entry in archive.infolist()), f"reading {path}", "Save fewer samples.")
+        with np.load(path, allow_pickle=False) as file:
             return {name.lower(): np.asarray(file[name]) for name in file}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is cut off, or is no .npz file ({error})") from error

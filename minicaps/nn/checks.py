@@ -82,6 +82,7 @@ def check_labels(labels: np.ndarray, classes: int) -> None:
     """Class indices (B,), or a table (B, classes) of values from 0 to 1. On the host: CuPy wraps a bad index."""
     if labels.dtype.kind not in "biuf":
         raise ValueError(f"expected labels from 0 to {classes - 1}, got {labels.dtype} such as {labels.flat[0]!r}")
+    bad: Any
     if labels.ndim == 1:
         bad, expected = ~np.isin(labels, np.arange(classes)), f"a label from 0 to {classes - 1}"
     else:

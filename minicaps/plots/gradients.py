@@ -17,7 +17,7 @@ _MOST_JACOBIAN_ENTRIES = 250_000
 
 
 def step_sizes(layer: Layer, x: Any, labels: Any = None) -> Figure:
-    """The error of a central difference against its step, for each gradient. A right one makes a V, a wrong one a floor."""
+    """A central difference's error against its step. A right gradient makes a V, a wrong one a floor."""
     rng = np.random.default_rng(0)
     point, steps = Point(subject_of(layer, x, labels), rng), np.logspace(-13, 0, 40)
     figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")

@@ -1,4 +1,4 @@
-"""One test for each mistake that recurs in capsule code. Most are wrong forward passes, which no gradient check sees."""
+"""One test for each mistake that recurs in capsule code. Most are forward, where no gradient check sees them."""
 
 from itertools import product
 

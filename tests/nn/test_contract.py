@@ -99,6 +99,7 @@ def test_errors_name_their_cause(action, message):
 def test_import_loads_nothing_heavy_and_changes_no_setting():
     code = (
         "import os, sys; before = dict(os.environ); import minicaps; assert os.environ == before;"
-        "print(*{'sklearn', 'scipy', 'matplotlib', 'pandas', 'PIL', 'torch', 'cupy', 'pooch', 'tqdm'} & set(sys.modules))"
+        "print(*{'sklearn', 'scipy', 'matplotlib', 'pandas', 'PIL', 'torch', 'cupy', 'pooch', 'tqdm'}"
+        " & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""
