@@ -85,7 +85,9 @@ def cnn(seed):
 
 def fit(model, x, labels, seed, steps=STEPS, augment=None):
     optimizer = mc.Adam(mc.CosineDecay(RATE, steps, warm_up=30))
-    mc.fit(model, x, labels, steps=steps, batch_size=BATCH, optimizer=optimizer, augment=augment, seed=seed, progress=False)
+    mc.fit(
+        model, x, labels, steps=steps, batch_size=BATCH, optimizer=optimizer, augment=augment, seed=seed, progress=False
+    )
     return {"parameters": sum(p.size for name, p in model.params.items() if not name.startswith("decoder"))}
 
 

@@ -37,7 +37,9 @@ def torch_passes(layer, x, *target, dtype):
                 param[...] = array
             if is_model:
                 losses, _, ctx.cache = layer.loss_forward(rebuilt(x, iter(given)), *target)
-            ctx.y, ctx.cache = (losses["total"], ctx.cache) if is_model else layer.forward(rebuilt(x, iter(given)), *target)
+            ctx.y, ctx.cache = (
+                (losses["total"], ctx.cache) if is_model else layer.forward(rebuilt(x, iter(given)), *target)
+            )
             return tuple(torch.tensor(np.array(part)) for part in leaves(ctx.y))
 
         @staticmethod
@@ -88,13 +90,21 @@ def main():
             alarms[dtype] += not (passes := torch_passes(*cases(seed)[name](), dtype=dtype))
             false_alarms[name] += not passes and dtype is np.float64
     print(f"PyTorch in float64 fails these right layers: {dict(+false_alarms)}\n")
-    print_table(["", "minicaps", "PyTorch, float64", "PyTorch, float32"], [
-        [f"mistakes caught, of {len(MISTAKES)}", caught["ours"], *(caught[dtype] for dtype in dtypes)],
-        [f"right cause, of the {named['right'] + named['wrong']} that have a name", named["right"], "none given", "none given"],
-        [f"`unknown` alone, of the other {named['without']}", named["unknown"], "", ""],
-        [f"right layers failed, of {args.checks}", verdicts["fail"], *(alarms[dtype] for dtype in dtypes)],
-        ["inconclusive", verdicts["inconclusive"], "", ""],
-    ])
+    print_table(
+        ["", "minicaps", "PyTorch, float64", "PyTorch, float32"],
+        [
+            [f"mistakes caught, of {len(MISTAKES)}", caught["ours"], *(caught[dtype] for dtype in dtypes)],
+            [
+                f"right cause, of the {named['right'] + named['wrong']} that have a name",
+                named["right"],
+                "none given",
+                "none given",
+            ],
+            [f"`unknown` alone, of the other {named['without']}", named["unknown"], "", ""],
+            [f"right layers failed, of {args.checks}", verdicts["fail"], *(alarms[dtype] for dtype in dtypes)],
+            ["inconclusive", verdicts["inconclusive"], "", ""],
+        ],
+    )
 
     data, start, cpu = mc.load_dataset(args.data), time.perf_counter(), time.process_time()
     report = mc.gradcheck(mc.CapsNet(), data.x_train[:2], data.labels_train[:2])

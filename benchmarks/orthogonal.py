@@ -74,7 +74,10 @@ class Experiments:
                 " → ".join(f"{np.nanmean(column(r, 'feature_cosine')):.3f}" for r in (off, on)),
                 " → ".join(str(np.count_nonzero(column(r, "dead_branches"))) for r in (off, on)),
             ])
-        print_table([title, "seeds", "accuracy, ψ = 0", "ψ = 0.1", "difference (95%)", "cosine", "runs with a dead branch"], rows)
+        print_table(
+            [title, "seeds", "accuracy, ψ = 0", "ψ = 0.1", "difference (95%)", "cosine", "runs with a dead branch"],
+            rows,
+        )
 
     def tables(self):
         self.compare("Wine", {name: ("wine", self.wine, 20, settings) for name, settings in WINE.items()})
@@ -112,7 +115,8 @@ class Experiments:
         runs = {name: self.runs("mnist", lambda _: self.mnist, 3, base | more) for name, more in variants.items()}
         for name, r in runs.items():
             rows.append([
-                name, spread(column(r, "accuracy"), 2), paired(column(r, "accuracy"), column(runs["none"], "accuracy"), 2),
+                name, spread(column(r, "accuracy"), 2),
+                paired(column(r, "accuracy"), column(runs["none"], "accuracy"), 2),
                 *(f"{column(r, score).mean():.4f}" for score in ("feature_cosine", "overlap")),
                 np.count_nonzero(column(r, "dead_branches")),
             ])

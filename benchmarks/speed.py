@@ -102,8 +102,8 @@ def peers(device, compiled):
     if device == "cuda" and subprocess.run([sys.executable, "-c", has_cuda]).returncode:
         return {}
     return {
-        f"PyTorch {'compiled' if c else 'eager'}, {'with' if v else 'without'} votes": (128, {"votes": v, "compiled": c})
-        for c in (False, True)[:1 + compiled] for v in (True, False)
+        f"PyTorch {mode}, {form} votes": (128, {"votes": form == "with", "compiled": mode == "compiled"})
+        for mode in ("eager", "compiled")[:1 + compiled] for form in ("with", "without")
     }
 
 
@@ -111,7 +111,8 @@ def against_pytorch(device, rounds, compiled):
     results = race({"minicaps": (128, None), **peers(device, compiled)}, device, rounds)
     ours = results["minicaps"]
     print_table(["batch 128", "step, ms", "× ours", "inference, ms", "× ours", "peak MB"], [
-        [title, *(f for n in ("step", "inference") for f in (f"{1000 * r[n]:.0f}", f"{r[n] / ours[n]:.2f}")), f"{r['memory']:.0f}"]
+        [title, *(f for n in ("step", "inference") for f in (f"{1000 * r[n]:.0f}", f"{r[n] / ours[n]:.2f}")),
+         f"{r['memory']:.0f}"]
         for title, r in results.items()
     ])
     print(f"469 of our steps, an epoch of MNIST: {469 * ours['step']:.1f} s\n")
@@ -121,7 +122,8 @@ def batch_sizes(device):
     contenders = {batch: (batch, None) for batch in (128, 1280)}
     steps, predictions = race(contenders, device, 2, ["step"]), race(contenders, device, 1, ["inference"])
     print_table(["batch", "step, ms", "peak MB", "`predict`, ms", "peak MB"], [
-        [b, *(f"{f:.0f}" for r, n in ((steps, "step"), (predictions, "inference")) for f in (1000 * r[b][n], r[b]["memory"]))]
+        [b, *map(round, (1000 * steps[b]["step"], steps[b]["memory"])),
+         *map(round, (1000 * predictions[b]["inference"], predictions[b]["memory"]))]
         for b in contenders
     ])
 

@@ -48,8 +48,19 @@ def test_one_seed_gives_one_run(optimizer, device, rng, tmp_path):
         layers = mc.Conv2D(1, 2, 3, seed=0), mc.BatchNorm(2), mc.Dropout(seed=1), mc.Flatten(), mc.Dense(32, 3, seed=2)
         model = mc.Model(mc.Sequential(*layers), mc.CrossEntropy()).astype(np.float64).to(where)
         for epochs in (1, 2):
-            history = mc.fit(model, x, labels, epochs=epochs, batch_size=8, optimizer=optimizer(), validation=(x, labels),
-                             augment=mc.RandomShift(1), checkpoint=tmp_path / str(len(runs)), resume=True, progress=False)
+            history = mc.fit(
+                model,
+                x,
+                labels,
+                epochs=epochs,
+                batch_size=8,
+                optimizer=optimizer(),
+                validation=(x, labels),
+                augment=mc.RandomShift(1),
+                checkpoint=tmp_path / str(len(runs)),
+                resume=True,
+                progress=False,
+            )
         runs.append((model.predict_scores(x), history["total"], history["validation_loss"]))
     for actual, expected in zip(*runs, strict=True):
         close(actual, expected, 1e-7)

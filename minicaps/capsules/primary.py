@@ -33,7 +33,9 @@ class PrimaryCapsules(Conv2D):
         method: str = "auto", seed: Seed = None,
     ) -> None:
         self.types, self.dimensions = whole("types", types), whole("dimensions", dimensions)
-        super().__init__(inputs, types * dimensions, kernel, stride, padding, dilation, bias=bias, method=method, seed=seed)
+        super().__init__(
+            inputs, types * dimensions, kernel, stride, padding, dilation, bias=bias, method=method, seed=seed
+        )
         self.activation = activation
         activation_named(activation)
 

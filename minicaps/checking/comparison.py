@@ -1,7 +1,7 @@
 """One hand-written gradient against differences: entry by entry if that is cheap, along random directions if not."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Comparison:
         value, y, _, array = self._setting()
         return estimate(line_through(value, y, dy, array, probe), steps_for(array, probe)[0]).slope
 
-    def _setting(self) -> tuple:
+    def _setting(self) -> tuple[Callable[[], np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
         return self.point.subject.value, self.point.y, self.point.dy, self.array
 
     def _direction(self) -> np.ndarray:

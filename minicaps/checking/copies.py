@@ -17,7 +17,9 @@ from minicaps.nn.layer import Layer
 
 def host_copy(layer: Layer, dtype: DTypeLike | None) -> Any:
     """A deep copy on the CPU. Any other attribute that is one of its arrays (`self.W`) stays that array."""
-    cast = {id(a): cast_copy(a, dtype) for _, part in layer.walk() for a in (*part.params.values(), *part.state.values())}
+    cast = {
+        id(a): cast_copy(a, dtype) for _, part in layer.walk() for a in (*part.params.values(), *part.state.values())
+    }
     return copy.deepcopy(layer, cast)
 
 

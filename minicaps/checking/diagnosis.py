@@ -87,7 +87,8 @@ def _transposed(c: Comparison) -> str | None:
             if other.shape[i] == other.shape[j] > 1 and _is_right(c, _with_transposed(c, name, i, j)):
                 return (f"backward uses {name} where it needs its transpose (axes {i} and {j}), or the reverse. "
                         "To confirm, make the sizes differ: the product will no longer fit.")
-    if c.array.size == c.point.y.size > 1 and _close(c.point.subject.derivative(c.array, c.point.dy), c.by_hand.ravel()):
+    is_square = c.array.size == c.point.y.size > 1
+    if is_square and _close(c.point.subject.derivative(c.array, c.point.dy), c.by_hand.ravel()):
         return ("backward multiplies dy by the Jacobian, where it needs the Jacobian's transpose. "
                 "To confirm, make the sizes differ: the product will no longer fit.")
     return None

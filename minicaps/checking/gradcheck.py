@@ -59,7 +59,9 @@ class Functions(Layer):
         self.forward_function, self.backward_function = forward, backward
         self.title = getattr(forward, "__name__", "function")
         names = [p.name for p in inspect.signature(forward).parameters.values() if p.kind is not p.VAR_POSITIONAL]
-        self.input_names = ["input"] if count == 1 else [*names, *(f"input[{i}]" for i in range(len(names), count))][:count]
+        self.input_names = (
+            ["input"] if count == 1 else [*names, *(f"input[{i}]" for i in range(len(names), count))][:count]
+        )
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
         result = self.forward_function(*inputs)
@@ -116,7 +118,9 @@ def _check_tree(
         _check_tree(root, calls, join(path, name), child, report, rng)
     if len(report.failures) > failures:
         if not path:
-            report.notes.append(Note(path, "inherited", "containers around a wrong layer are checked once it is right."))
+            report.notes.append(
+                Note(path, "inherited", "containers around a wrong layer are checked once it is right.")
+            )
     elif not path:
         LayerCheck(root.again() if layer.children else root, path, report, rng).run()
     elif id(layer) in calls:

@@ -120,5 +120,9 @@ def _error(results: list[Result]) -> str:
 
 
 def _extent(result: Result) -> str:
-    counts = [(result.entries, "entry", "entries"), (result.directions, "direction", "directions"), (result.kinks, "kink", "kinks")]
+    counts = [
+        (result.entries, "entry", "entries"),
+        (result.directions, "direction", "directions"),
+        (result.kinks, "kink", "kinks"),
+    ]
     return ", ".join(f"{count} {one if count == 1 else many}" for count, one, many in counts if count)

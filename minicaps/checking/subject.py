@@ -66,7 +66,9 @@ class Subject:
         dx, grads = result
         dxs = leaves(dx) if isinstance(self._pattern, tuple | list) and dx is not None else [dx] * len(self.inputs)
         if len(dxs) != len(self.inputs):
-            raise ContractError(f"backward must give one gradient for each of {len(self.inputs)} inputs, not {len(dxs)}.")
+            raise ContractError(
+                f"backward must give one gradient for each of {len(self.inputs)} inputs, not {len(dxs)}."
+            )
         if unknown := grads.keys() - self.layer.params.keys():
             raise ContractError(f"grads has the keys {sorted(unknown)}, but params has {list(self.layer.params)}.")
         named = dict(zip(self.inputs, dxs, strict=True)) | {name: grads.get(name) for name in self.layer.params}
@@ -147,7 +149,8 @@ class ModelSubject(Subject):
 
     def _forward(self, x: Any) -> Any:
         labels = _own_copy(self.extra[0], self.dtype)
-        losses, *_, cache = (self.layer.loss_forward if self._has_two_passes() else self.layer.loss_and_grads)(x, labels)
+        run = self.layer.loss_forward if self._has_two_passes() else self.layer.loss_and_grads
+        losses, *_, cache = run(x, labels)
         return losses["total"], cache
 
     def _backward(self, dy: Any, cache: Any) -> Any:

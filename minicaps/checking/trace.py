@@ -86,12 +86,18 @@ def trace(model: Layer, x: Any, labels: Any = None) -> Trace:
     rows.append(TraceRow("", "input", [np.shape(part) for part in leaves(x)], _rms(x) or 0.0))
     mark(rows[0], "forward", rows[0].output)
     innermost = [(path, layer) for path, layer in model.walk() if not layer.children]
-    with np.errstate(all="ignore"), intercept(innermost, "forward", on_forward), intercept(innermost, "backward", on_backward):
+    with (
+        np.errstate(all="ignore"),
+        intercept(innermost, "forward", on_forward),
+        intercept(innermost, "backward", on_backward),
+    ):
         if labels is not None and hasattr(model, "loss_forward"):
             model.loss_backward(model.loss_forward(x, to_host(labels))[2])
         else:
             y, cache = model.forward(x) if labels is None else model.forward(x, to_host(labels))
-            model.backward(shaped_like(y, random_upstream(flat(y).size, np.random.default_rng(0)).astype(flat(y).dtype)), cache)
+            model.backward(
+                shaped_like(y, random_upstream(flat(y).size, np.random.default_rng(0)).astype(flat(y).dtype)), cache
+            )
     return Trace(rows)
 
 

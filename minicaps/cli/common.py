@@ -61,4 +61,6 @@ def save_figure(path: Path, draw: str, *arguments: Any) -> None:
 
 
 def format_scores(scores: dict[str, float]) -> str:
-    return "\n".join(f"{name} {value if isinstance(value, int) else format(value, '.4f')}" for name, value in scores.items())
+    return "\n".join(
+        f"{name} {value if isinstance(value, int) else format(value, '.4f')}" for name, value in scores.items()
+    )

@@ -53,7 +53,8 @@ def _orthogonal(data: mc.Dataset, figure: Path) -> None:
 
 def _train(title: str, model: mc.Model, data: mc.Dataset, epochs: int, rate: float, figure: Path) -> None:
     schedule = mc.CosineDecay(rate, steps=epochs * -(-len(data.x_train) // 32), warm_up=20)
-    mc.fit(model, data.x_train, data.labels_train, epochs=epochs, batch_size=32, optimizer=mc.Adam(schedule), progress=False)
+    optimizer = mc.Adam(schedule)
+    mc.fit(model, data.x_train, data.labels_train, epochs=epochs, batch_size=32, optimizer=optimizer, progress=False)
     accuracy = np.mean(model.predict(data.x_test) == data.labels_test)
     parameters = sum(array.size for array in model.params.values())
     print(f"{title:<26} {accuracy:6.1%} of {len(data.x_test):>3}  {parameters:>7,} parameters  {figure}", flush=True)

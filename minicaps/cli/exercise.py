@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("path", type=Path, metavar="FILE")
     check.add_argument("--json", action="store_true", help="print the grades as JSON")
     check.add_argument("--seed", type=at_least(0), metavar="N", help="fix the random shapes (default: fresh ones)")
-    check.add_argument("--timeout", type=at_least(1), default=TIME_LIMIT, metavar="SECONDS", help="(default: %(default)s)")
+    check.add_argument(
+        "--timeout", type=at_least(1), default=TIME_LIMIT, metavar="SECONDS", help="(default: %(default)s)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -55,7 +57,9 @@ def _start(args: argparse.Namespace) -> int:
 def _hint(args: argparse.Namespace) -> int:
     exercise = find(args.name)
     if args.number > len(exercise.hints):
-        raise ValueError(f"{exercise.name} has {len(exercise.hints)} hints. Next: minicaps exercise solution {exercise.name}")
+        raise ValueError(
+            f"{exercise.name} has {len(exercise.hints)} hints. Next: minicaps exercise solution {exercise.name}"
+        )
     print(f"Hint {args.number} of {len(exercise.hints)}: {exercise.hints[args.number - 1]}")
     if args.number < len(exercise.hints):
         print(f"Next: minicaps exercise hint {exercise.name} {args.number + 1}")
@@ -102,5 +106,12 @@ def _class_table(grades: list[Grade]) -> str:
     rows = [["file", "exercise", "score", "remarks"]]
     for grade in grades:
         remarks = grade.problem or ", ".join(f"{mark.name}: {mark.cause}" for mark in grade.gradients if not mark.right)
-        rows.append([grade.file, grade.exercise or "?", f"{grade.score}/{grade.out_of}", remarks.removeprefix(f"{grade.file}, ")])
+        rows.append(
+            [
+                grade.file,
+                grade.exercise or "?",
+                f"{grade.score}/{grade.out_of}",
+                remarks.removeprefix(f"{grade.file}, "),
+            ]
+        )
     return text_table(rows)

@@ -41,7 +41,9 @@ def check_built_in(names: Sequence[str], as_json: bool) -> bool:
         gradients = [result.name for result in report.results if not result.layer]
         listed = ", ".join(gradients) if len(gradients) <= 3 else f"{len(gradients)} arrays"
         rows.append([name, report.verdict, f"{error:.0e}", listed, ", ".join(sorted({n.topic for n in report.notes}))])
-    print(_json(reports) if as_json else text_table(rows if any(row[-1] for row in rows[1:]) else [r[:-1] for r in rows]))
+    print(
+        _json(reports) if as_json else text_table(rows if any(row[-1] for row in rows[1:]) else [r[:-1] for r in rows])
+    )
     return all(reports.values())
 
 

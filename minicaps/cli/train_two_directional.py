@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", metavar="NAME_OR_FILE", help="a hub name, a safetensors file, or 'random'")
     parser.add_argument("--fine-tune", action="store_true", help="train the backbone too, with the paper's settings")
     parser.add_argument("--head", choices=HEADS, help="(default: two-directional)")
-    parser.add_argument("--width", type=at_least(1), metavar="N", help="of the hidden layers (default: 4096, small: 512)")
+    parser.add_argument(
+        "--width", type=at_least(1), metavar="N", help="of the hidden layers (default: 4096, small: 512)"
+    )
     parser.add_argument("--reading", choices=["positions", "channels"], help="of the map as X (default: positions)")
     parser.add_argument("--start", choices=["average", "identity"], help="of L and R (default: average)")
     parser.add_argument("--bias", action="store_true", help="add a bias to L X R")

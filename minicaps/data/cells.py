@@ -82,7 +82,9 @@ def read_cells(path: Any, label: str | None = None) -> Cells:
     if (too_long := filled.iloc[:, width:].any(axis=1)).any():
         raise ValueError(f"{path}, row {too_long.idxmax()}: more cells than the {width} of the other rows")
     kept = [j for j in range(width) if filled[j].any() or (names and names[j])]
-    return Cells(str(path), rows[kept].set_axis(range(len(kept)), axis=1), names and [names[j] for j in kept], separator)
+    return Cells(
+        str(path), rows[kept].set_axis(range(len(kept)), axis=1), names and [names[j] for j in kept], separator
+    )
 
 
 def _grid(text: str, separator: str) -> Any:

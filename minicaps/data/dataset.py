@@ -26,7 +26,9 @@ class Dataset(NamedTuple):
     def with_format(self, format: PictureFormat) -> "Dataset":
         """The same picture files, read in another format."""
         if not isinstance(self.x_train, PictureFiles):
-            raise ValueError(f"only picture files can be resized, and these samples are arrays {self.x_train.shape[1:]}")
+            raise ValueError(
+                f"only picture files can be resized, and these samples are arrays {self.x_train.shape[1:]}"
+            )
         train, test = (PictureFiles(x.paths, format) for x in (self.x_train, self.x_test))
         return self._replace(x_train=train, x_test=test)
 
@@ -36,7 +38,9 @@ class Dataset(NamedTuple):
         chosen = np.zeros(len(labels), bool)
         for label, size in zip(*np.unique(labels, return_counts=True), strict=True):
             if size <= count:
-                raise ValueError(f"class {self.classes[label]!r} has {size} samples, too few to train on {count} and test")
+                raise ValueError(
+                    f"class {self.classes[label]!r} has {size} samples, too few to train on {count} and test"
+                )
             chosen[rng.choice(np.flatnonzero(labels == label), count, replace=False)] = True
         x, train, test = self.all_samples(), np.flatnonzero(chosen), np.flatnonzero(~chosen)
         parts = subset(x, train), labels[train], subset(x, test), labels[test]

@@ -52,7 +52,14 @@ def grade_file(path: Path, seed: int | None = None, timeout: float = TIME_LIMIT)
         return Grade(str(path), None, problem=f'{path} names no exercise. It needs a line such as EXERCISE = "dense".')
     with tempfile.TemporaryDirectory() as folder:
         result, stack = Path(folder, "result.json"), Path(folder, "stack.txt")
-        job = {"name": name, "path": str(path), "seed": seed, "timeout": timeout, "result": str(result), "stack": str(stack)}
+        job = {
+            "name": name,
+            "path": str(path),
+            "seed": seed,
+            "timeout": timeout,
+            "result": str(result),
+            "stack": str(stack),
+        }
         # The parent's import path, less the current folder, where a student's file could shadow a module.
         start = f"import sys; sys.path[:] = {[p for p in sys.path if p and Path(p) != Path.cwd()]!r}"
         start += f" + [{str(Path(__file__).parents[2])!r}]; from minicaps.exercises.worker import work; work(**{job!r})"

@@ -82,7 +82,9 @@ def _wrong(name: str, failures: list[Any]) -> Mark:
     f = failures[0]
     if f.cause == "shape" and "shape (0,)" in f.message:
         return Mark(name, False, "missing", "It is not written yet.")
-    entry = "" if f.index is None else f" At {list(f.index)} yours is {f.by_hand:.6g}; the true one is {f.numerical:.6g}."
+    entry = (
+        "" if f.index is None else f" At {list(f.index)} yours is {f.by_hand:.6g}; the true one is {f.numerical:.6g}."
+    )
     return Mark(name, False, f.cause, f"{f.message[0].upper()}{f.message[1:]}{entry}")
 
 

@@ -65,7 +65,7 @@ class Parallel(_Container):
         return tuple(ys.values()), ChildCaches(caches)
 
     def backward(self, dys: tuple[Any, ...], cache: ChildCaches) -> tuple[Any, Grads]:
-        dxs, grads = [], {}
+        dxs, grads = [], Grads()
         for (name, branch), dy in zip(self.children.items(), dys, strict=True):
             dx, own = branch.backward(dy, cache.of[name])
             dxs.append(dx)

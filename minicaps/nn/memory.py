@@ -30,7 +30,9 @@ def capacity(device: str = "cpu") -> float:
 
 def require(size: float, what: str, advice: str, device: str = "cpu") -> None:
     if size > (limit := capacity(device)):
-        raise TooLargeError(f"{what} needs about {size / 1e9:,.1f} GB of memory, and there are {limit / 1e9:,.1f}. {advice}")
+        raise TooLargeError(
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, and there are {limit / 1e9:,.1f}. {advice}"
+        )
 
 
 def require_weights(shape: tuple[int, ...], what: str, advice: str) -> None:

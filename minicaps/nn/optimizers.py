@@ -34,7 +34,9 @@ class Optimizer:
         self.steps += 1
         for name, multiplier in multipliers.items():
             w = params[name]
-            arrays = [a if a.ndim else a[None] for a in (w, grads[name], *(self._slot(s, name, w) for s in self._slots))]
+            arrays = [
+                a if a.ndim else a[None] for a in (w, grads[name], *(self._slot(s, name, w) for s in self._slots))
+            ]
             for rows in blocks(len(arrays[0]), 4 * arrays[0][:1].nbytes, w):  # so each array is read from memory once
                 self._update(rate * multiplier, *(array[rows] for array in arrays))
 

@@ -21,7 +21,11 @@ class TableModel(Model):
 
     def __init__(self, columns: int, model: Model) -> None:
         self.columns, self.model, self.input_shape = whole("columns", columns), model, (columns,)
-        self.children = {"scale": Standardize(columns), "fold": Reshape(model.input_shape or (columns,)), "model": model}
+        self.children = {
+            "scale": Standardize(columns),
+            "fold": Reshape(model.input_shape or (columns,)),
+            "model": model,
+        }
 
     @property
     def classifies(self) -> bool:

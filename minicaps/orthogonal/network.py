@@ -126,7 +126,9 @@ class OrthogonalCNN(Model):
 
     def _checked_lengths(self, features: tuple[Array, ...]) -> list[int]:
         if len(features) != len(self.kernels):
-            raise ValueError(f"kernels must hold a size for each of the {len(features)} branches, got {len(self.kernels)}")
+            raise ValueError(
+                f"kernels must hold a size for each of the {len(features)} branches, got {len(self.kernels)}"
+            )
         for s, f in enumerate(features):
             expect_shape(self, f, "B", "n", what=f"branch {s} to give flat features")
         for name, members in self.groups.items():

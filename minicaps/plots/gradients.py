@@ -41,7 +41,9 @@ def jacobians(layer: Layer, x: Any, labels: Any = None, *, name: str | None = No
     name = next(iter(subject.arrays)) if name is None else one_of("name", name, *subject.arrays)
     array = subject.arrays[name]
     if array.size * point.y.size > _MOST_JACOBIAN_ENTRIES or max(array.size, point.y.size) > 2000:
-        raise ValueError(f"a Jacobian of {point.y.size}×{array.size} is too large to draw; use a smaller layer or input")
+        raise ValueError(
+            f"a Jacobian of {point.y.size}×{array.size} is too large to draw; use a smaller layer or input"
+        )
     by_hand = np.stack([subject.gradients(row)[name].ravel() for row in np.eye(point.y.size)])
     numerical = np.stack([subject.derivative(array, column) for column in np.eye(array.size)], axis=1)
 

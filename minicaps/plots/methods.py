@@ -96,8 +96,12 @@ def class_mean_features(model: OrthogonalCNN, x: Any, labels: Any, classes: Sequ
     )
     for s, axes in enumerate(panels.flat[:count]):
         image = axes.imshow([row[s] for row in means], aspect="auto", vmin=0, vmax=limit, interpolation="nearest")
-        axes.set(title=f"branch {s + 1}, kernel {'×'.join(map(str, model.kernels[s]))}", xlabel="feature", ylabel="class")
-        axes.set_yticks(range(len(present)), [str(j if classes is None else classes[j]) for j in present], parse_math=False)
+        axes.set(
+            title=f"branch {s + 1}, kernel {'×'.join(map(str, model.kernels[s]))}", xlabel="feature", ylabel="class"
+        )
+        axes.set_yticks(
+            range(len(present)), [str(j if classes is None else classes[j]) for j in present], parse_math=False
+        )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axes in panels.flat[count:]:
         axes.set_axis_off()

@@ -68,4 +68,6 @@ def _recipe(model: Model, optimizer: Optimizer, run: dict[str, Any]) -> dict[str
     description = saving.describe(model)
     recipe = {**run, "model": description["layer"], **description.get("settings", {})}
     recipe |= {"optimizer": type(optimizer).__name__, **optimizer.settings()}
-    return json.loads(json.dumps(recipe, default=lambda v: repr(v) if dataclasses.is_dataclass(v) else type(v).__name__))
+    return json.loads(
+        json.dumps(recipe, default=lambda v: repr(v) if dataclasses.is_dataclass(v) else type(v).__name__)
+    )

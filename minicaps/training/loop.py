@@ -119,7 +119,9 @@ def _batch(
     model: Model, x: Any, chosen: np.ndarray, mine: np.ndarray, augment: Augmentation | None, rng: np.random.Generator
 ) -> Any:
     """The places `mine` of the chosen samples. All are augmented, so the draws do not depend on the number of ranks."""
-    return model.batch(x, chosen[mine]) if augment is None else model.batch(augment(to_host(take(x, chosen)), rng), mine)
+    if augment is None:
+        return model.batch(x, chosen[mine])
+    return model.batch(augment(to_host(take(x, chosen)), rng), mine)
 
 
 def _close_epoch(model: Model, at: Position, samples: int, validation: tuple[Any, Any] | None) -> None:

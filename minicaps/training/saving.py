@@ -50,7 +50,11 @@ def write(path: FilePath, model: Layer, more_arrays: Mapping[str, Array], more_r
         "metadata": model.metadata if isinstance(model, Model) else {},
         **more_record,
     }
-    metadata = {"format": "minicaps", "format_version": str(FORMAT_VERSION), "record": json.dumps(record, default=_plain)}
+    metadata = {
+        "format": "minicaps",
+        "format_version": str(FORMAT_VERSION),
+        "record": json.dumps(record, default=_plain),
+    }
     write_tensors(path, {**model_arrays(model), **more_arrays}, metadata)
 
 
@@ -100,13 +104,17 @@ def describe(layer: Layer) -> dict[str, Any]:
     settings = layer.settings()
     given = {id(part) for value in settings.values() for top in _layers_in(value) for _, part in top.walk()}
     children = {name: child for name, child in layer.children.items() if id(child) not in given}
-    return json.loads(json.dumps({"layer": type(layer).__name__, "settings": settings, "children": children}, default=_plain))
+    return json.loads(
+        json.dumps({"layer": type(layer).__name__, "settings": settings, "children": children}, default=_plain)
+    )
 
 
 def _build(description: Mapping[str, Any]) -> Layer:
     name = description["layer"]
     if description.get("foreign"):
-        raise ValueError(f"it holds the layer {name}, which is not part of minicaps. Build the model, then load(path, into=model)")
+        raise ValueError(
+            f"it holds the layer {name}, which is not part of minicaps. Build the model, then load(path, into=model)"
+        )
     classes = {cls.__name__: cls for cls in _subclasses(Layer) if _is_ours(cls)}
     if name not in classes:
         raise ValueError(f"it holds the layer {name}, which this version of minicaps does not have")

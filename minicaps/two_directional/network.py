@@ -40,8 +40,10 @@ class TwoDirectionalCNN(Model):
             self.map_shape = shape = convolutions(np.zeros((1, *self.input_shape), np.float32)).shape[1:]
         if head == "two-directional":
             top = two_directional_head(shape, classes, width, dropout, rng, reading=reading, start=start, bias=bias)
+        elif head == "dense":
+            top = dense_head(shape, classes, width, dropout, rng)
         else:
-            top = dense_head(shape, classes, width, dropout, rng) if head == "dense" else average_head(shape, classes, rng)
+            top = average_head(shape, classes, rng)
         self.children = {"backbone": convolutions, "head": top, "loss": CrossEntropy()}
 
     def feature_maps(self, x: Any) -> np.ndarray:

@@ -39,7 +39,9 @@ def load_pretrained(model: TwoDirectionalCNN, source: FilePath | None = None, *,
             candidates = [f"{name}.{_ARRAY_NAMES[key]}" for name in names]
             name = next((name for name in candidates if name in tensors), None)
             if name is None:
-                raise ValueError(f"{path} has no tensor {' or '.join(map(repr, candidates))}, which {model.backbone} needs")
+                raise ValueError(
+                    f"{path} has no tensor {' or '.join(map(repr, candidates))}, which {model.backbone} needs"
+                )
             ready.append((array, _converted(tensors[name], array.shape, layer, model, f"{path}: {name!r}")))
     for array, tensor in ready:
         array[...] = like(tensor, array)

@@ -75,7 +75,11 @@ def test_capsnet_with_stacked_routing_and_decoder(method, rng):
         v, T = route(route(primary_capsules(x, p, F.relu), p["hidden0.W"]), p["routing.W"]), F.one_hot(labels, 4)
         h = F.relu((v * T[..., None]).flatten(1) @ p["decoder.1.W"] + p["decoder.1.b"])
         error = 0.0005 * ((torch.sigmoid(h @ p["decoder.3.W"] + p["decoder.3.b"]) - x.flatten(1)) ** 2).sum(1).mean()
-        return {"total": margin(v.norm(dim=-1), T) + error, "margin": margin(v.norm(dim=-1), T), "reconstruction": error}
+        return {
+            "total": margin(v.norm(dim=-1), T) + error,
+            "margin": margin(v.norm(dim=-1), T),
+            "reconstruction": error,
+        }
 
     model = tiny_capsnet((9, 8, 2), 4, hidden_capsules=[(5, 3)], method=method)
     assert_model_parity(model, rng.random((3, 9, 8, 2)), np.array([2, 0, 3]), reference)

@@ -89,7 +89,8 @@ def test_routing_that_skips_the_loop_fails_at_default_weights_unless_it_says_so(
 
 @pytest.mark.parametrize(("layer", "x", "kinks"), [
     (mc.ReLU(), np.array([-1, 0, 2]), 1), (mc.ReLU(), np.zeros((2, 2)), 4), (mc.MaxPool2D(2), np.ones((1, 2, 2, 1)), 4),
-    (mc.MaxPool2D(2), np.array([1.0, 2, 2, 2]).reshape(1, 2, 2, 1), 3), (Elementwise(np.abs, np.sign), np.array([0.0, 1]), 1),
+    (mc.MaxPool2D(2), np.array([1.0, 2, 2, 2]).reshape(1, 2, 2, 1), 3),
+    (Elementwise(np.abs, np.sign), np.array([0.0, 1]), 1),
     (Elementwise(np.floor, np.zeros_like), np.array([1.0, 2.5]), 1), (mc.ReLU(), np.array([1e-7, 1.0]), 0),
 ])
 def test_kinks_are_reported_and_leave_a_pass_a_pass(layer, x, kinks):
@@ -115,7 +116,8 @@ def test_error_is_relative_to_the_whole_gradient():
     (lambda x: 1e-14 * np.sin(x), lambda x: 1e-14 * np.cos(x), 1), (lambda x: 1e12 * x**2, lambda x: 2e12 * x, 1),
     (lambda x: 1e6 + np.sin(x), np.cos, 1), (np.sin, np.cos, 1e5), (np.exp, np.exp, 1e-12), (np.exp, np.exp, 30),
     (lambda x: np.sin(1000 * x), lambda x: 1000 * np.cos(1000 * x), 1), (np.log, np.reciprocal, [1, 1e-9, 1e-3, 5]),
-    (np.arcsin, lambda x: (1 - x * x) ** -0.5, 0.99), (lambda x: np.arccosh(1 + x), lambda x: (x * x + 2 * x) ** -0.5, 1),
+    (np.arcsin, lambda x: (1 - x * x) ** -0.5, 0.99),
+    (lambda x: np.arccosh(1 + x), lambda x: (x * x + 2 * x) ** -0.5, 1),
     (lambda x: np.tanh(x.astype(np.float32)), lambda x: 1 - np.tanh(x) ** 2, 1),
     (lambda x: np.tanh(x.astype(np.float32)).astype(x.dtype), lambda x: 1 - np.tanh(x) ** 2, 1),
 ])
@@ -281,7 +283,12 @@ def test_numerical_gradient():
 
 def test_trace_shows_both_directions(x):
     rows = mc.trace(mc.Model(mc.Sequential(mc.Dense(4, 5), mc.ReLU()), mc.CrossEntropy()), x, [0, 1, 2]).rows
-    assert [(row.layer, row.shapes) for row in rows] == [("", [(3, 4)]), ("0", [(3, 5)]), ("1", [(3, 5)]), ("loss", [()])]
+    assert [(row.layer, row.shapes) for row in rows] == [
+        ("", [(3, 4)]),
+        ("0", [(3, 5)]),
+        ("1", [(3, 5)]),
+        ("loss", [()]),
+    ]
     assert rows[0].output == pytest.approx(np.sqrt((x**2).mean()))
     assert (rows[3].dy, rows[2].dy, list(rows[1].grads)) == (1, rows[3].dx, ["W", "b"])
 

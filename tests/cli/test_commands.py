@@ -19,7 +19,9 @@ def test_demo(cli, tmp_path):
 
 
 def test_train_then_evaluate(cli, device, tmp_path):
-    status, trained, progress = cli("train", "capsnet", "--limit", 300, "--epochs", 3, "--out", "a/b", "--device", device)
+    status, trained, progress = cli(
+        "train", "capsnet", "--limit", 300, "--epochs", 3, "--out", "a/b", "--device", device
+    )
     metrics = json.loads((tmp_path / "a/b/metrics.json").read_text())
     assert (status, metrics["train_samples"], len(metrics["history"]["validation_accuracy"])) == (0, 300, 3)
     assert metrics["test_accuracy"] > 0.7
@@ -108,7 +110,8 @@ def affine_backward(dy, cache): return dy @ cache[1].T, -cache[0].T @ dy
     (CUBE + "CHECKS = [(mc.Sequential(Cube(), Cube()), np.eye(2))]", 0, r"1 \(Cube\)"),
     (AFFINE + "x, w = np.ones((2, 3)), np.ones((3, 4))", 1, r"FAIL w \[sign\]"),
     (AFFINE, 1, "error: .*several inputs.*CHECKS"), ("", 1, "error: .*defines no layer"),
-    ("x = (", 1, "error: mine.py, line 1: SyntaxError"), (CUBE.replace("x**3", "y**3"), 1, "error: mine.py, line 8: NameError"),
+    ("x = (", 1, "error: mine.py, line 1: SyntaxError"),
+    (CUBE.replace("x**3", "y**3"), 1, "error: mine.py, line 8: NameError"),
 ])
 def test_gradcheck_of_a_file(text, status, message, cli, tmp_path):
     (tmp_path / "mine.py").write_text(text)

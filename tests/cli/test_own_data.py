@@ -43,7 +43,7 @@ def test_any_model_on_any_data(method, write, name, cli, tmp_path):
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_the_other_methods_on_each_backend(method, cli, device):
     assert cli("train", method, "--data", "wine", "--epochs", 2, "--device", device)[0] == 0
-    assert cli("train", method, "--data", "digits", "--limit", 40, "--epochs", 1, "--device", device, "--overwrite")[0] == 0
+    assert cli("train", method, "--data", "digits", "--steps", 2, "--device", device, "--overwrite")[0] == 0
 
 
 def test_predict_and_evaluate_on_new_tables(cli, tmp_path):
@@ -74,7 +74,8 @@ def test_predict_resizes_warns_of_dark_ink_and_inverts(cli, tmp_path):
 def test_repeated_splits(cli, tmp_path):
     status, out, _ = cli("train", "orthogonal", "--per-class", 5, "--splits", 2, "--steps", 7, "--batch-size", 4)
     parts = [json.loads((tmp_path / f"run/split-{k}/metrics.json").read_text()) for k in (1, 2)]
-    assert [(part["train_samples"], part["test_samples"], len(part["history"]["J1"])) for part in parts] == [(15, 163, 2)] * 2
+    for part in parts:
+        assert (part["train_samples"], part["test_samples"], len(part["history"]["J1"])) == (15, 163, 2)
     assert (status, f"test_loss {(parts[0]['test_loss'] + parts[1]['test_loss']) / 2:.4f}" in out) == (0, True)
     assert f"{parts[1]['test_loss']:.4f}" in cli("evaluate", "run/split-2/model.safetensors", "--data", "wine")[1]
 
@@ -83,7 +84,8 @@ def test_repeated_splits(cli, tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 def test_after_real_kills_and_a_full_disk_a_run_ends_as_an_unbroken_one(method, cli, tmp_path):
     train = ["train", method, "--data", "digits", "--limit", "96", "--batch-size", "4", "--epochs", "25"]
-    command, checkpoint = [sys.executable, "-m", "minicaps", *train, "--resume"], tmp_path / "run/checkpoint.safetensors"
+    command = [sys.executable, "-m", "minicaps", *train, "--resume"]
+    checkpoint = tmp_path / "run/checkpoint.safetensors"
 
     def stamp():
         return checkpoint.exists() and checkpoint.stat().st_mtime_ns
@@ -99,7 +101,7 @@ def test_after_real_kills_and_a_full_disk_a_run_ends_as_an_unbroken_one(method, 
     assert "--resume" in error
     kept = checkpoint.read_bytes()
     full = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_files_to_a_kilobyte)
-    assert (full.returncode, checkpoint.read_bytes() == kept, "checkpoint.safetensors" in full.stderr) == (1, True, True)
+    assert (full.returncode, checkpoint.read_bytes() == kept, checkpoint.name in full.stderr) == (1, True, True)
 
     assert cli(*train, "--resume")[:2] == cli(*train, "--out", "unbroken")[:2]
     for name, expected in mc.load("unbroken/model.safetensors").params.items():

@@ -19,8 +19,10 @@ PIXELS, LABELS = np.random.default_rng(0).integers(256, size=(10, 6, 5, 3), dtyp
 
 
 @pytest.mark.parametrize("arrays", [
-    {"x": PIXELS, "y": LABELS}, {"X": PIXELS / 255, "Y": LABELS.astype(float)}, {"images": PIXELS, "labels": LABELS[:, None]},
-    {"arr_0": PIXELS.transpose(0, 3, 1, 2), "arr_1": np.eye(2)[LABELS]}, {"data": PIXELS * 1.0, "target": LABELS.astype(str)},
+    {"x": PIXELS, "y": LABELS}, {"X": PIXELS / 255, "Y": LABELS.astype(float)},
+    {"images": PIXELS, "labels": LABELS[:, None]},
+    {"arr_0": PIXELS.transpose(0, 3, 1, 2), "arr_1": np.eye(2)[LABELS]},
+    {"data": PIXELS * 1.0, "target": LABELS.astype(str)},
 ])
 def test_npz_as_people_save_it(arrays, tmp_path):
     np.savez(tmp_path / "set.npz", **arrays)
@@ -30,7 +32,9 @@ def test_npz_as_people_save_it(arrays, tmp_path):
 
 
 def test_npz_with_its_own_test_part_and_an_earlier_scale(tmp_path):
-    np.savez(tmp_path / "set.npz", x_train=PIXELS[..., 0] // 16, y_train=LABELS, x_test=PIXELS[:1, ..., 0] // 16, y_test=[1])
+    np.savez(
+        tmp_path / "set.npz", x_train=PIXELS[..., 0] // 16, y_train=LABELS, x_test=PIXELS[:1, ..., 0] // 16, y_test=[1]
+    )
     close(mc.load_dataset(tmp_path / "set.npz", layout={"white": 255}).x_test, PIXELS[:1, ..., :1] // 16 / 255)
 
 
@@ -82,7 +86,11 @@ def test_flowers_by_name(served, tmp_path, monkeypatch):
     savemat(folder / "setid.mat", {"trnid": [4, 1], "valid": [5, 2], "tstid": [6, 3]})
     monkeypatch.setattr(named, "FLOWERS_102", named.FLOWERS_102._replace(files=checksums(folder)))
     data = mc.load_dataset("flowers102")
-    assert (data.classes, data.labels_train.tolist(), data.labels_test.tolist()) == (("001", "002"), [1, 1, 0, 0], [1, 0])
+    assert (data.classes, data.labels_train.tolist(), data.labels_test.tolist()) == (
+        ("001", "002"),
+        [1, 1, 0, 0],
+        [1, 0],
+    )
     close(data.x_test[:].mean(axis=(1, 2, 3)), np.array([120, 240]) / 255, 0.01)
 
 

@@ -73,13 +73,19 @@ def test_a_split_is_stratified_disjoint_and_seeded():
     kept, held_out = mc.split_indices(labels, 10, seed=1)
     assert np.bincount(labels[held_out]).tolist() == [5, 3, 2]
     assert sorted([*kept, *held_out]) == list(range(101))
-    assert held_out.tolist() == mc.split_indices(labels, 10, seed=1)[1].tolist() != mc.split_indices(labels, 10)[1].tolist()
+    assert (
+        held_out.tolist()
+        == mc.split_indices(labels, 10, seed=1)[1].tolist()
+        != mc.split_indices(labels, 10)[1].tolist()
+    )
 
 
 def test_each_image_gets_its_own_shift_and_nothing_wraps_around(rng):
     images = np.zeros((500, 7, 9, 2), np.float32)
     images[:, 3, 4, 0] = images[:, 0, 0, 1] = 1
     shifted = mc.RandomShift(2)(images, rng)
-    assert {(i - 3, j - 4) for _, i, j in np.argwhere(shifted[..., 0])} == {(i, j) for i in range(-2, 3) for j in range(-2, 3)}
+    assert {(i - 3, j - 4) for _, i, j in np.argwhere(shifted[..., 0])} == {
+        (i, j) for i in range(-2, 3) for j in range(-2, 3)
+    }
     assert np.argwhere(shifted[..., 1])[:, 1:].max() == 2
     close(mc.RandomShift(0)(images, rng), images, 0)

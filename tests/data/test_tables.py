@@ -51,7 +51,8 @@ VARIANTS = {
        for sep in ";\t ," for header in (True, False)},
 }
 LEFT_OUT = {
-    "title": "Harvest 2024\n" + CLEAN, "title with commas": "Wines, by kind\n\n" + CLEAN, "padded title": "Wines,,,\n" + CLEAN,
+    "title": "Harvest 2024\n" + CLEAN, "title with commas": "Wines, by kind\n\n" + CLEAN,
+    "padded title": "Wines,,,\n" + CLEAN,
     "title alone": "Wines of 2024\n" + BARE, "Excel's hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "index": FRAME.to_csv(), "named index": FRAME.set_axis(range(5, 95, 3)).to_csv(index_label="ID"),
     "bare index": FRAME.to_csv(header=False), "R's row names": FRAME.to_csv(index_label=False),
@@ -113,7 +114,12 @@ def test_labels_are_kept_as_typed(load):
 @pytest.mark.parametrize("trained_on", [CLEAN, BARE, FRAME.to_csv()], ids=["clean", "bare", "indexed"])
 def test_new_rows_are_read_like_the_training_table(trained_on, load, tmp_path):
     layout, features = load(trained_on).layout, FRAME.drop(columns="kind")
-    texts = [trained_on, features.to_csv(index=False), features.to_csv(), features.to_csv(index=False, header=False, sep=";")]
+    texts = [
+        trained_on,
+        features.to_csv(index=False),
+        features.to_csv(),
+        features.to_csv(index=False, header=False, sep=";"),
+    ]
     if layout["names"]:
         texts.append(FRAME[["c", "kind", "a", "b b"]].rename(columns=str.upper).to_csv(index=False))
     for text in texts:

@@ -25,7 +25,8 @@ def test_there_are_enough_and_all_are_ascii_with_hints():
 @pytest.mark.parametrize("name", catalogue())
 def test_the_solution_passes_and_the_starter_does_not(name, tmp_path):
     exercise = catalogue()[name]
-    assert [mark["right"] for mark in outcome(exercise, exercise.solution, tmp_path)["marks"]] == [True] * len(exercise.gradients)
+    marks = outcome(exercise, exercise.solution, tmp_path)["marks"]
+    assert [mark["right"] for mark in marks] == [True] * len(exercise.gradients)
     started = outcome(exercise, exercise.starter, tmp_path)
     if exercise.bug:
         assert [mark["right"] for mark in started["marks"]].count(False) == 1
@@ -41,18 +42,23 @@ def test_the_grader_uses_its_own_forward(tmp_path):
 
 @pytest.mark.parametrize("blank", ["None", "..."])
 def test_unfinished_gradients_do_not_cost_the_others(blank, tmp_path):
-    marks = outcome(DENSE, DENSE.solution.replace("return dx, dW, db", f"return {blank}, dW, {blank}"), tmp_path)["marks"]
+    partly = DENSE.solution.replace("return dx, dW, db", f"return {blank}, dW, {blank}")
+    marks = outcome(DENSE, partly, tmp_path)["marks"]
     assert [mark["cause"] for mark in marks] == ["missing", None, "missing"]
 
 
 @pytest.mark.parametrize(("old", "new", "message"), [
-    ("dy @ W.T", "dy @ W", r"line LINE: ValueError.*in: dx = dy @ W\)"), ("dy @ W.T", "dy @@ W", "line LINE: SyntaxError"),
+    ("dy @ W.T", "dy @ W", r"line LINE: ValueError.*in: dx = dy @ W\)"),
+    ("dy @ W.T", "dy @@ W", "line LINE: SyntaxError"),
     ("dy @ W.T", "exit()", "line LINE: SystemExit"), ("    return dx, dW, db", "", "returns nothing"),
-    ("return dx, dW, db", "return dx", "returns 1 values.*return dx, dW, db"), ("def backward", "def back", "no function backward"),
+    ("return dx, dW, db", "return dx", "returns 1 values.*return dx, dW, db"),
+    ("def backward", "def back", "no function backward"),
 ])
 def test_a_broken_file_gets_a_message_with_the_students_line(old, new, message, tmp_path):
     line = DENSE.solution[:DENSE.solution.index(old)].count("\n") + 1
-    assert re.search(message.replace("LINE", str(line)), outcome(DENSE, DENSE.solution.replace(old, new), tmp_path)["problem"])
+    assert re.search(
+        message.replace("LINE", str(line)), outcome(DENSE, DENSE.solution.replace(old, new), tmp_path)["problem"]
+    )
 
 
 def test_a_students_way_through(cli):
@@ -71,7 +77,12 @@ def test_a_students_way_through(cli):
 
 def test_a_class_is_graded_into_one_table(cli, tmp_path):
     endless = DENSE.solution.replace("    dx =", "    while True: dx = 0\n    dx =")
-    files = {"a/dense.py": DENSE.solution, "b/random.py": catalogue()["bug_dense"].starter, "notes.py": "", "c/._dense.py": ""}
+    files = {
+        "a/dense.py": DENSE.solution,
+        "b/random.py": catalogue()["bug_dense"].starter,
+        "notes.py": "",
+        "c/._dense.py": "",
+    }
     for name, text in files.items():
         (tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "class" / name).write_text(text)

@@ -70,7 +70,8 @@ def test_predict_runs_in_evaluation_mode_and_restores_each_flag(rng):
 @pytest.mark.parametrize(("action", "message"), [
     (lambda: mc.Sequential(mc.ReLU(), head=mc.Sequential(mc.Dense(5, 2)))(np.ones((3, 4))),
      r"layer 'head.0': Dense expected input of shape \(B, 5\), got \(3, 4\)"),
-    (lambda: tiny_capsnet().predict(np.ones((2, 8, 8))), r"CapsNet expected input of shape \(B, 8, 8, 1\), got \(2, 8, 8\)"),
+    (lambda: tiny_capsnet().predict(np.ones((2, 8, 8))),
+     r"CapsNet expected input of shape \(B, 8, 8, 1\), got \(2, 8, 8\)"),
     (lambda: mc.Conv2D(1, 1, 5)(np.ones((1, 9, 4, 1))), "at least 5 on axis 2.*got 9×4"),
     (lambda: mc.Residual(mc.Dense(3, 1))(np.ones((2, 3))), r"Residual.*\(2, 3\), got \(2, 1\)"),
     (lambda: mc.SquaredError()(np.ones((3, 1)), np.ones(3)), r"targets of shape \(3, 1\), got \(3,\)"),

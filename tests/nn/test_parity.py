@@ -27,8 +27,8 @@ def test_dense(B, n, m, bias):
 
 
 @pytest.mark.parametrize("method", ["plain", "fast"])
-@given(size, size, size, st.integers(1, 3), pair(1, 7), pair(1, 3), pair(0, 3) | st.just("same"), pair(1, 2), pair(0, 14),
-       st.booleans())
+@given(size, size, size, st.integers(1, 3), pair(1, 7), pair(1, 3), pair(0, 3) | st.just("same"), pair(1, 2),
+       pair(0, 14), st.booleans())
 def test_conv2d(method, B, C, O, groups, kernel, stride, padding, dilation, spare, bias):
     H, W = ((k - 1) * d + 1 + n for k, d, n in zip(kernel, dilation, spare, strict=True))
     layer = mc.Conv2D(C * groups, O * groups, kernel, stride, padding, dilation, groups, bias=bias, method=method)
@@ -57,7 +57,9 @@ def test_pooling(Pool, theirs, axes, options, B, C, window, stride, padded, roun
     padding = tuple(k // 2 * padded for k in window)
     x = normal(B, *(k + n for k, n in zip(window, spare, strict=False)), C)
     assert_parity(Pool(window, stride, padding, round_up=round_up), x,
-                  lambda x, p: theirs(x.movedim(-1, 1), window, stride, padding, ceil_mode=round_up, **options).movedim(1, -1))
+                  lambda x, p: theirs(
+                      x.movedim(-1, 1), window, stride, padding, ceil_mode=round_up, **options
+                  ).movedim(1, -1))
 
 
 @pytest.mark.parametrize(("layer", "theirs"), [
@@ -91,7 +93,9 @@ def test_batch_norm_and_its_running_means(shape, training):
     layer.state.update(mean=normal(C), variance=np.exp(normal(C)))
     mean, variance = (torch.tensor(array) for array in layer.state.values())
     assert_parity(layer, normal(*shape),
-                  lambda x, p: F.batch_norm(x.movedim(-1, 1), mean, variance, p["gamma"], p["beta"], training).movedim(1, -1))
+                  lambda x, p: F.batch_norm(
+                      x.movedim(-1, 1), mean, variance, p["gamma"], p["beta"], training
+                  ).movedim(1, -1))
     close(layer.state["mean"], mean.numpy(), 1e-9)
     close(layer.state["variance"], variance.numpy(), 1e-9)
 
@@ -125,7 +129,9 @@ def test_losses(B, n):
     assert_parity(mc.CrossEntropy(), z, lambda z, p: F.cross_entropy(z, torch.tensor(labels)), labels)
     assert_parity(mc.CrossEntropy(), z, lambda z, p: F.cross_entropy(z, torch.tensor(target)), target)
     assert_parity(mc.NegativeLogLikelihood(), np.exp(z), lambda q, p: F.nll_loss(q.log(), torch.tensor(labels)), labels)
-    assert_parity(mc.SquaredError(0.3), z, lambda y, p: 0.3 * F.mse_loss(y, torch.tensor(target), reduction="sum") / B, target)
+    assert_parity(
+        mc.SquaredError(0.3), z, lambda y, p: 0.3 * F.mse_loss(y, torch.tensor(target), reduction="sum") / B, target
+    )
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [

@@ -53,7 +53,11 @@ def test_deep_two_dimensional_and_own_branches_are_right_and_are_saved(settings,
     model, x = mc.OrthogonalCNN((6, 5, 1), 3, opposed=False, **settings), rng.standard_normal((2, 6, 5, 1))
     mc.assert_gradients(model, x, [0, 2])
     mc.save(model, tmp_path / "model")
-    close(mc.load(tmp_path / "model").loss_and_grads(x, [0, 2])[0]["total"], model.loss_and_grads(x, [0, 2])[0]["total"], 0)
+    close(
+        mc.load(tmp_path / "model").loss_and_grads(x, [0, 2])[0]["total"],
+        model.loss_and_grads(x, [0, 2])[0]["total"],
+        0,
+    )
 
 
 def test_opposed_branches_start_orthogonal_and_alive_at_any_depth(rng):

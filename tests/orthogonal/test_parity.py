@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 import minicaps as mc
 from tests.oracle import F, assert_model_parity, assert_parity, torch
 
-FORMS = {"inner": lambda f, g: (f * g).sum(1), "squared": lambda f, g: (f * g).sum(1) ** 2, "cosine": F.cosine_similarity}
+FORMS = {
+    "inner": lambda f, g: (f * g).sum(1),
+    "squared": lambda f, g: (f * g).sum(1) ** 2,
+    "cosine": F.cosine_similarity,
+}
 
 
 def orthogonality(features, form):

@@ -26,11 +26,16 @@ def test_step_sizes_make_a_v_when_right_and_a_floor_when_wrong(rng):
 
 
 def test_jacobians_show_both_matrices():
-    by_hand, numerical, _ = (axes.images[0].get_array() for axes in plots.jacobians(Halved(), np.zeros((1, 2))).axes[:3])
+    by_hand, numerical, _ = (
+        axes.images[0].get_array() for axes in plots.jacobians(Halved(), np.zeros((1, 2))).axes[:3]
+    )
     close(by_hand, np.eye(2) / 8)
     close(numerical, np.eye(2) / 4)
 
 
 def test_curves_put_losses_and_scores_apart():
     figure = plots.curves({"total": [2, 1], "seconds": [1, 2], "validation_loss": [3, 2], "validation_f1": [0.5, 0.7]})
-    assert [[line.get_label() for line in axes.lines] for axes in figure.axes] == [["total", "validation total"], ["f1"]]
+    assert [[line.get_label() for line in axes.lines] for axes in figure.axes] == [
+        ["total", "validation total"],
+        ["f1"],
+    ]

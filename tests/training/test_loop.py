@@ -6,7 +6,13 @@ from tests.helpers import close
 
 
 def network(width=8):
-    layers = mc.Dense(4, width, seed=0), mc.BatchNorm(width), mc.ReLU(), mc.Dropout(0.1, seed=1), mc.Dense(width, 3, seed=2)
+    layers = (
+        mc.Dense(4, width, seed=0),
+        mc.BatchNorm(width),
+        mc.ReLU(),
+        mc.Dropout(0.1, seed=1),
+        mc.Dense(width, 3, seed=2),
+    )
     return mc.Model(mc.Sequential(*layers), mc.CrossEntropy())
 
 

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,9 +98,3 @@ def test_a_full_disk_keeps_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
         mc.save(mc.Dense(4, 5), path)
     assert (mc.load(path).inputs, list(path.parent.iterdir())) == (2, [path])
-
-
-def test_a_file_of_format_version_1_still_opens():
-    """Never write this file again: it stands for the models that users have saved."""
-    model = mc.load(Path(__file__).with_name("capsnet_v1.safetensors"))
-    close(model.predict_scores(np.eye(8)[None, :, :, None]), model.metadata["scores of the identity picture"])

@@ -85,7 +85,10 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def test_every_section_has_a_case():
-    assert set(CODE) == {type(case.layer).__name__ for case in cases()} | {"OrthogonalityLoss", "MatrixOrthogonalityLoss"}
+    assert set(CODE) == {type(case.layer).__name__ for case in cases()} | {
+        "OrthogonalityLoss",
+        "MatrixOrthogonalityLoss",
+    }
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: type(case.layer).__name__)

@@ -10,7 +10,9 @@ from minicaps.two_directional.backbones import BACKBONES
 from tests.helpers import close
 from tests.oracle import F, torch
 
-VGG = dict(zip((0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), (64, 64, 128, 128, *[256] * 3, *[512] * 6), strict=True))
+VGG = dict(
+    zip((0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28), (64, 64, 128, 128, *[256] * 3, *[512] * 6), strict=True)
+)
 CAFFE = {"conv1": (96, 3, 11, 11), "conv2": (256, 48, 5, 5), "conv3": (384, 256, 3, 3), "conv4": (384, 192, 3, 3),
          "conv5": (256, 192, 3, 3), "fc6": (7, 256 * 2 * 3), "fc7": (7, 7), "fc8": (1000, 7)}
 
@@ -62,12 +64,17 @@ def test_resnet18_from_the_hub_on_real_photographs(real_data):
     assert model.predict(x)[2] in (101, 385, 386)  # its three kinds of elephant
 
 
-@pytest.mark.parametrize("names", [("classifier.0", "classifier.3", "classifier.6"), ("pre_logits.fc1", "pre_logits.fc2", "head.fc")])
+@pytest.mark.parametrize(
+    "names", [("classifier.0", "classifier.3", "classifier.6"), ("pre_logits.fc1", "pre_logits.fc2", "head.fc")]
+)
 def test_vgg16_in_the_layouts_of_torchvision_and_timm(names, tmp_path, rng):
     shapes = {f"features.{i}": (o, c, 3, 3) for (i, o), c in zip(VGG.items(), (3, *VGG.values()), strict=False)}
     dense = [(7, 512, 2, 3), (7, 7, 1, 1)] if names[0] == "pre_logits.fc1" else [(7, 512 * 6), (7, 7)]
     w = random_file(tmp_path / "vgg.safetensors", shapes | dict(zip(names, [*dense, (1000, 7)], strict=True)))
-    model, x = mc.TwoDirectionalCNN("vgg16", head="dense", input_shape=(64, 96, 3), width=7), rng.random((1, 64, 96, 3), "f")
+    model, x = (
+        mc.TwoDirectionalCNN("vgg16", head="dense", input_shape=(64, 96, 3), width=7),
+        rng.random((1, 64, 96, 3), "f"),
+    )
     mc.load_pretrained(model, tmp_path / "vgg.safetensors", head=True)
     maps = normalized(x)
     for i in VGG:
@@ -103,7 +110,9 @@ def test_a_missing_or_misshapen_tensor_is_named_and_nothing_changes(shapes, mess
     close(model.params["backbone.conv1.W"], before, 0)
 
 
-@pytest.mark.parametrize("options", [(), ("--fine-tune", "--steps", 3, "--batch-size", 2)], ids=["frozen", "fine-tuned"])
+@pytest.mark.parametrize(
+    "options", [(), ("--fine-tune", "--steps", 3, "--batch-size", 2)], ids=["frozen", "fine-tuned"]
+)
 def test_the_command_on_photographs(options, cli, tmp_path, rng):
     random_file(tmp_path / "caffe.safetensors", CAFFE)
     for name, colour in (("red", (200, 30, 30)), ("blue", (30, 30, 200))):
@@ -112,7 +121,10 @@ def test_the_command_on_photographs(options, cli, tmp_path, rng):
             Image.new("RGB", tuple(rng.integers(70, 300, 2).tolist()), colour).save(f"data/{name}/{n}.jpg")
     train = ("train", "two-directional", "--data", "data", "--per-class", 2, "--backbone", "caffenet", "--rate", 1e-7)
     status, scores, _ = cli(*train, "--weights", "caffe.safetensors", *options)
-    assert (status, {path.name for path in (tmp_path / "run").glob("*.png")}) == (0, {"curves.png", "weights.png", "positions.png"})
+    assert (status, {path.name for path in (tmp_path / "run").glob("*.png")}) == (
+        0,
+        {"curves.png", "weights.png", "positions.png"},
+    )
     loaded = load_file(tmp_path / "caffe.safetensors")["conv3.weight"].transpose(2, 3, 1, 0)
     assert np.array_equal(mc.load("run/model.safetensors").params["backbone.conv3.W"], loaded) == (not options)
     (tmp_path / "caffe.safetensors").unlink()

@@ -1,0 +1,28 @@
+"""The examples in the README and the manual run, and print what the page says."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if b"```python" in page.read_bytes()]
+
+
+def words(text):
+    """Rounding errors differ from one machine to another."""
+    return re.sub(r"\de-\d\d", "small", text).split()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    namespace, examples = {}, EXAMPLE.findall(page.read_text(encoding="utf-8"))
+    assert examples
+    for code, shown in examples:
+        exec(code, namespace)
+        printed = capsys.readouterr().out
+        assert not shown or words(printed) == words(shown)
+    plt.close("all")
