@@ -8,7 +8,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if b"```python" in page.read_bytes()]
+PAGES = [  # formulas.md has fragments with no import, and its own test
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if re.search(r"```python\n(import|from) ", page.read_text(encoding="utf-8"))
+]
 
 
 def words(text):

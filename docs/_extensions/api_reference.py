@@ -35,6 +35,8 @@ def body(app) -> str:
                 continue
             directive = "autoclass" if inspect.isclass(value) else "autofunction"
             options = "\n   :members:\n   :show-inheritance:" if inspect.isclass(value) else ""
+            if path.startswith("estimators"):
+                options = "\n   :members:\n   :inherited-members: BaseEstimator, ClassifierMixin, _MetadataRequester"
             title = TITLES.get(path.partition(".")[0], "Other")
             sections.setdefault(title, []).append(f".. {directive}:: {module.__name__}.{name}{options}\n")
     return "\n".join("\n".join([title, "-" * len(title), "", *items]) for title, items in sections.items() if items)
@@ -53,7 +55,8 @@ def link_derivations(app, what, name, value, options, lines: list[str]) -> None:
 
 def skip_fields(app, what, name, value, skip, options) -> bool | None:
     """A named tuple's fields are in its signature, and their docstrings say only which number they are."""
-    return True if (getattr(value, "__doc__", None) or "").startswith("Alias for field") else None
+    is_field = (getattr(value, "__doc__", None) or "").startswith("Alias for field")
+    return True if is_field or re.fullmatch(r"set_\w+_request", name) else None  # or scikit-learn made it
 
 
 def setup(app) -> dict[str, bool]:
