@@ -13,7 +13,7 @@ from minicaps.nn.table_model import TableModel
 from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.two_directional.network import TwoDirectionalCNN
 
-_FROZEN_RATES = {"two-directional": 0.001, "dense": 0.003, "average": 1.0}  # chosen by benchmarks/flowers.py
+_FROZEN_RATES = {"two-directional": 0.001, "dense": 0.01, "average": 1.0}  # chosen by benchmarks/flowers.py
 _CAPSULES_ON_ROWS: dict[str, Any] = {
     "maps": 64, "kernel": 1, "primary_types": 8, "primary_kernel": 1, "dimensions": 8, "decoder": None,
 }

@@ -11,7 +11,12 @@ CODE_INDENT = "    "  # Sphinx-Gallery indents code and output at least this far
 def convert(text: str) -> str:
     text = DISPLAY.sub(lambda match: ".. math::\n\n" + textwrap.indent(match[1].strip(), CODE_INDENT), text)
     lines = text.split("\n")
-    return "\n".join(line if line.startswith(CODE_INDENT) else INLINE.sub(r"\\ :math:`\1`\\ ", line) for line in lines)
+    return "\n".join(line if line.startswith(CODE_INDENT) else _inline(line) for line in lines)
+
+
+def _inline(line: str) -> str:
+    """Escaped spaces set a role apart. One at the end of a line would swallow the space before the next word."""
+    return INLINE.sub(r"\\ :math:`\1`\\ ", line).removesuffix("\\ ")
 
 
 def on_source_read(app, name: str, source: list[str]) -> None:

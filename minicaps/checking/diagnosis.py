@@ -69,7 +69,7 @@ def _scale(c: Comparison) -> str | None:
     first = next(iter(c.point.subject.inputs.values()))
     shape, size = np.shape(first), max(abs(k), 1 / abs(k))
     known = [(shape[0], "the batch size: a sum and a mean are mixed up")] if shape else []
-    known += [(2, "2, as from the derivative of a square"), (np.size(first), "the number of input entries")]
+    known += [(2, "the factor in the derivative of a square"), (np.size(first), "the number of input entries")]
     known += [(np.prod(shape[1:]), "the number of entries in one sample")]
     known += [(n, f"the size of input axis {axis}") for axis, n in enumerate(shape) if axis]
     matches = list(dict.fromkeys(text for n, text in known if n > 1 and abs(size / n - 1) < 1e-6))[:2]
