@@ -187,10 +187,10 @@ def _is_right(c: Comparison, candidate: np.ndarray) -> bool:
 
 
 def _explains(c: Comparison, predict: Callable[[Any], float]) -> bool:
-    """Whether `predict` gives the hand-written value at the worst entries and at the largest."""
+    """Whether `predict` gives the hand-written value at the worst entries, and at others from the largest down."""
     entries = c.entries()
     chosen = sorted(entries, key=lambda pair: -abs(pair[1].by_hand - pair[1].numerical))[:6]
-    chosen += sorted(entries, key=lambda pair: -abs(pair[1].by_hand))[:3]
+    chosen += sorted(entries, key=lambda pair: -abs(pair[1].by_hand))[::-(-len(entries) // 16) or 1]
     found = any(f.outcome == "wrong" for _, f in chosen)
     return found and _fits(c, [predict(index) for index, _ in chosen], [f.by_hand for _, f in chosen])
 

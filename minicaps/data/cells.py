@@ -118,7 +118,7 @@ def _separator(text: str) -> str:
         typical = counts[len(counts) // 2] if len(counts) else 0
         return typical + (separator == "\t" and typical > 0)  # spaces would also split a label such as "class 1"
 
-    return max(("\t", ";", ",", _SPACES), key=score)
+    return max(("\t", ";", "|", ",", _SPACES), key=score)
 
 
 def _first_data_row(grid: Any, label: str | None) -> int | None:
@@ -139,11 +139,10 @@ def _first_data_row(grid: Any, label: str | None) -> int | None:
 
 
 def _is_data_with_gaps(grid: Any, row: int) -> bool:
-    """A row with no word of its own is no title or header. It is refused later, by name."""
+    """A row with no word but a label is no title or header. It is refused later, by name."""
     cells, below = grid.iloc[row], grid.iloc[row + 1:]
-    return all(
-        cell.lower() in _MISSING or re.fullmatch(NUMBER, cell) or cell in set(below[j]) for j, cell in cells.items()
-    )
+    words = {j: cell for j, cell in cells.items() if cell.lower() not in _MISSING and not re.fullmatch(NUMBER, cell)}
+    return len(words) <= 1 and all(cell in set(below[j]) for j, cell in words.items())
 
 
 def _header(cells: list[str], width: int, rows: Any) -> list[str] | None:

@@ -33,7 +33,8 @@ def load_npz(path: Path, seed: int, layout: Mapping[str, Any]) -> Dataset:
     if x.ndim == 4:
         is_standardized = x.min() < 0 or x.max() < 2
         white = layout.get("white") or (1 if is_standardized else next((w for w in _WHITES if x.max() <= w), 1))
-        x, layout = x / np.float32(white), {"white": white}
+        x /= white
+        layout = {"white": white}
     if test is None:
         return split(x, labels, classes, 0.2, seed)._replace(layout=layout)
     count = len(train[0])

@@ -9,7 +9,7 @@ from minicaps.nn.memory import WEIGHT_COPIES, array_sizes, capacity, require
 from minicaps.nn.model import Model
 
 _CACHE_COPIES = 2     # the backward pass makes a gradient for about every cached array
-_LARGEST_TRIAL = 2e8  # bytes
+_LARGEST_TRIAL = 3e8  # bytes
 
 
 def require_room(model: Model, first: Callable[[int], tuple[Any, Any]], batch_size: int) -> None:

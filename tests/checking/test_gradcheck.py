@@ -300,3 +300,16 @@ def test_trace_marks_where_nan_starts(culprit, direction, x):
     result = mc.trace(mc.Sequential(mc.Dense(4, 4, seed=0), mc.ReLU(), culprit, mc.Dense(4, 2)), x)
     assert (result.first_nan.layer, result.first_nan.first_nan) == ("2", direction)
     assert repr(result).count("first NaN") == 1
+
+
+def test_a_lost_repeat_of_an_index_is_not_called_one_sample():
+    indices = np.array([[1, 1, 2], [0, 4, 1]])
+
+    def backward(dy, E):
+        dE = np.zeros_like(E)
+        dE[indices] += dy  # needs np.add.at
+        return dE
+
+    for seed in range(5):
+        report = mc.gradcheck_functions(lambda E: E[indices], backward, np.ones((5, 3)), seed=seed)
+        assert [failure.cause for failure in report.failures] == ["unknown"]

@@ -52,7 +52,7 @@ VARIANTS = {
 }
 LEFT_OUT = {
     "title": "Harvest 2024\n" + CLEAN, "title with commas": "Wines, by kind\n\n" + CLEAN,
-    "padded title": "Wines,,,\n" + CLEAN,
+    "bars": CLEAN.replace(",", "|"), "padded title": "Wines,,,\n" + CLEAN,
     "title alone": "Wines of 2024\n" + BARE, "Excel's hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "index": FRAME.to_csv(), "named index": FRAME.set_axis(range(5, 95, 3)).to_csv(index_label="ID"),
     "bare index": FRAME.to_csv(header=False), "R's row names": FRAME.to_csv(index_label=False),
@@ -89,6 +89,7 @@ def changed(row, column, value, text=CLEAN):
     (changed(1, 1, "abc", BARE), None, r"row 1, column 1 \(counted from 0\): 'abc'"),
     ("?,?,?,NA\n" + BARE, None, "row 1, column 0.*missing"), (",,,NA\n" + BARE, None, "row 1, column 0.*missing"),
     (CLEAN.replace("kind\n", "kind\n,,,NA\n"), None, "row 2, column 'a'.*missing"),
+    (CLEAN + CLEAN, None, "row 32, column 'a': 'a' is not a number"),
     (changed(4, 0, "inf"), None, "row 4, column 'a'"), (changed(4, 0, "1e99"), None, "row 4.*too large"),
     (changed(6, 3, ""), None, "row 6, column 'kind': the label is missing"),
     (changed(6, 3, "NA,7"), None, "row 6: more cells"), (CLEAN + "1,2\n", None, "row 32, column 'kind'"),
