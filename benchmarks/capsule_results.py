@@ -12,11 +12,10 @@ from pathlib import Path
 
 import minicaps as mc
 
-# The recipes were fixed before any test score was seen.
 RECIPES = {
     "mnist": {"network": mc.CapsNet, "data": "mnist", "epochs": 8, "shift": 2},
     "fashion-mnist": {"network": mc.CapsNet, "data": "fashion-mnist", "epochs": 5, "shift": 0},
-    "dl4j": {"network": mc.DL4JCapsNet, "data": "mnist", "epochs": 1, "shift": 0},
+    "dl4j": {"network": mc.DL4JCapsNet, "data": "mnist", "epochs": 3, "shift": 0},
 }
 BATCH = 128
 

@@ -103,8 +103,8 @@ class Experiments:
             rows.append([form, *(np.count_nonzero(column(r, "dead_branches")) for r in runs)])
         axes.set_xscale("symlog", linthresh=1e-3)
         axes.set(xlabel="cosine between the branches", ylabel="test accuracy, % (mean of 10 ± standard error)",
-                 title="Wine, two branches from a random start")
-        axes.legend(title="form of J2")
+                 title="Wine, two branches from a random start", xlim=(-1e-4, 1.2))
+        axes.legend(title="form of J2", loc="lower left")
         figure.savefig(self.out / "orthogonal_sweep.png", dpi=90)
         print_table(["runs of 10 with a dead branch", *(f"ψ = {psi}" for psi in SWEEP)], rows)
 
@@ -149,7 +149,8 @@ class Experiments:
         for axes, (title, settings) in zip(panels, networks.items(), strict=True):
             network, history, x = trained(wine, 0, **UNOPPOSED, **settings)
             for name, label in (("J1", "J1"), ("J2", "J2"), ("total", "J3")):
-                axes.semilogy(range(1, len(history[name]) + 1), history[name], label=label)
+                line = "--" if label == "J3" else "-"  # J3 lies on J1
+                axes.semilogy(range(1, len(history[name]) + 1), history[name], line, label=label)
             axes.set(title=title, xlabel="epoch")
         panels[0].set_ylabel("loss")
         panels[0].legend()

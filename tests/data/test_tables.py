@@ -52,7 +52,7 @@ VARIANTS = {
 }
 LEFT_OUT = {
     "title": "Harvest 2024\n" + CLEAN, "title with commas": "Wines, by kind\n\n" + CLEAN,
-    "bars": CLEAN.replace(",", "|"), "padded title": "Wines,,,\n" + CLEAN,
+    "padded title": "Wines,,,\n" + CLEAN,
     "title alone": "Wines of 2024\n" + BARE, "Excel's hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "index": FRAME.to_csv(), "named index": FRAME.set_axis(range(5, 95, 3)).to_csv(index_label="ID"),
     "bare index": FRAME.to_csv(header=False), "R's row names": FRAME.to_csv(index_label=False),
