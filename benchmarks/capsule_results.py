@@ -13,7 +13,7 @@ from pathlib import Path
 import minicaps as mc
 
 RECIPES = {
-    "mnist": {"network": mc.CapsNet, "data": "mnist", "epochs": 8, "shift": 2},
+    "mnist": {"network": mc.CapsNet, "data": "mnist", "epochs": 15, "shift": 2},
     "fashion-mnist": {"network": mc.CapsNet, "data": "fashion-mnist", "epochs": 5, "shift": 0},
     "dl4j": {"network": mc.DL4JCapsNet, "data": "mnist", "epochs": 3, "shift": 0},
 }

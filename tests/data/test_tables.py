@@ -39,6 +39,7 @@ def test_a_clean_table(load):
 
 VARIANTS = {
     "no header": BARE, "byte-order mark": "\ufeff" + CLEAN, "CRLF": CLEAN.replace("\n", "\r\n"),
+    "bars": CLEAN.replace(",", "|"),
     "CR": CLEAN.replace("\n", "\r"), "blank rows": "\n \n" + CLEAN.replace("\n", "\n\n,,,\n"),
     "spaces after commas": CLEAN.replace(",", ", "), "trailing separators": CLEAN.replace("\n", ",\n"),
     "semicolons": FRAME.to_csv(index=False, sep=";"), "tabs": FRAME.to_csv(index=False, sep="\t"),
