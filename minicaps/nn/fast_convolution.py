@@ -14,6 +14,7 @@ import numpy as np
 
 from minicaps.backend import Array, array_module, blocks
 from minicaps.nn.windows import Axis, gather, scatter, unpad
+from minicaps.nn.work_arrays import work_array
 
 # Rounding errors grow exponentially with the m + r − 1 points. Ten points keep float32 within 1e-4.
 _MOST_OUTPUTS = 6
@@ -45,8 +46,8 @@ def convolve(x: Array, W: Array, axes: list[Axis]) -> tuple[Array, FastConvCache
     X = gather(x, tiles).reshape(-1, tiles[0].kernel, tiles[1].kernel, C)   # (N, u, v, C)
     Ax = _along(rows.A, X, axis=1)                                          # (N, P, v, C)
     GW = _along(rows.G, W, axis=0)                                          # (P, kw, C/groups, O)
-    AxA = xp.empty((len(GW), len(columns.A), len(X), C), dtype)
-    ZO = xp.empty((len(GW), mw, len(X), O), dtype)
+    AxA = work_array(xp, (len(GW), len(columns.A), len(X), C), dtype)
+    ZO = work_array(xp, (len(GW), mw, len(X), O), dtype)
     for p, work in _row_blocks(AxA, GW):                                    # so G W Gᵀ never leaves the cache
         xp.matmul(columns.A, Ax[:, p], out=AxA[p].transpose(2, 0, 1, 3))
         GWG = _split(_along(columns.G, GW[p], axis=1, out=work), groups)    # (p, Q, groups, C/groups, O/groups)
@@ -67,8 +68,8 @@ def convolve_backward(dy: Array, W: Array, cache: FastConvCache, need_dx: bool) 
 
     dY = gather(dy, output_tiles).transpose(3, 4, 0, 1, 2, 5).reshape(*ms, N, O)
     dZO = _along(rows.O, dY, axis=0)                                        # (P, m, N, O)
-    dGW = xp.empty(GW.shape, dZO.dtype)
-    dAx = xp.empty((N, len(GW), tiles[1].kernel, C), dZO.dtype)
+    dGW = work_array(xp, GW.shape, dZO.dtype)
+    dAx = work_array(xp, (N, len(GW), tiles[1].kernel, C), dZO.dtype)
     for p, work in _row_blocks(AxA, GW):
         dZ = _split(_along(columns.O, dZO[p], axis=1), groups)              # (p, Q, groups, N, O/groups)
         xp.matmul(_split(AxA[p], groups).swapaxes(3, 4), dZ, out=_split(work, groups))
@@ -97,9 +98,11 @@ def pays(x: Array, W: Array, axes: list[Axis]) -> bool:
 
 def _along(M: Array, T: Array, axis: int, out: Array = None) -> Array:
     """M applied along one axis of T, with all later axes as the columns of one product."""
-    ahead, behind = T.shape[:axis], T.shape[axis + 1:]
-    flat = None if out is None else out.reshape(*ahead, len(M), -1)
-    return array_module(T).matmul(M, T.reshape(*ahead, T.shape[axis], -1), out=flat).reshape(*ahead, len(M), *behind)
+    xp, ahead, behind = array_module(T), T.shape[:axis], T.shape[axis + 1:]
+    if out is None:
+        out = work_array(xp, (*ahead, len(M), *behind), np.result_type(M.dtype, T.dtype))
+    xp.matmul(M, T.reshape(*ahead, T.shape[axis], -1), out=out.reshape(*ahead, len(M), -1))
+    return out
 
 
 def _split(T: Array, groups: int) -> Array:
