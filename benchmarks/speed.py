@@ -64,6 +64,7 @@ def prepare(batch, device, peer):
 
 
 def timed(name, repeats):
+    """The best of a turn. Its first calls are slower for every contender, while memory comes back from idling."""
     return min(seconds(TASKS[name]) for _ in range(repeats))
 
 
@@ -86,7 +87,7 @@ def race(contenders, device, rounds, names=("step", "inference")):
         for turn in range(1 + rounds):  # the first turn compiles and warms up
             for title, worker in workers.items():
                 time.sleep(0.2)  # the last worker's threads spin for a moment before they rest
-                times[title].append(worker.submit(timed, name, 2 if device == "cpu" or not turn else 20).result())
+                times[title].append(worker.submit(timed, name, 4 if device == "cpu" or not turn else 20).result())
         for title, worker in workers.items():
             results[title][name] = median(times[title][1:])
             results[title].setdefault("memory", worker.submit(peak_megabytes, device).result())
