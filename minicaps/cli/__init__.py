@@ -1,6 +1,7 @@
 """The `minicaps` command. Results go to standard output; progress and errors go to standard error."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -26,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sub = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         sub.set_defaults(run=command.run)
         command.add_arguments(sub)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no ∂, nor every label's script
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():

@@ -116,3 +116,10 @@ def limit_files_to_a_kilobyte():
     import resource
 
     resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
+
+
+def test_an_output_that_lacks_a_labels_script_gets_escapes(cli, tmp_path, monkeypatch):
+    cli("train", "orthogonal", "--data", write_table(tmp_path / "table.csv"), "--epochs", 30)
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    result = subprocess.run([sys.executable, "-m", "minicaps", "predict", MODEL, "table.csv"], capture_output=True)
+    assert result.stdout.split(b"\t")[1].decode("unicode_escape") == "высокий"
