@@ -23,6 +23,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # or the workers' BLAS threads fight over the cores
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture
 def fake_gpu(monkeypatch):
     """Makes "cuda" the stand-in, and gives its log of transfers and waits."""

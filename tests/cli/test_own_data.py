@@ -122,4 +122,4 @@ def test_an_output_that_lacks_a_labels_script_gets_escapes(cli, tmp_path, monkey
     cli("train", "orthogonal", "--data", write_table(tmp_path / "table.csv"), "--epochs", 30)
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     result = subprocess.run([sys.executable, "-m", "minicaps", "predict", MODEL, "table.csv"], capture_output=True)
-    assert result.stdout.split(b"\t")[1].decode("unicode_escape") == "высокий"
+    assert "\tвысокий\t" in result.stdout.decode("unicode_escape")
