@@ -28,6 +28,11 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_make_parametrize_id(val):
+    """Workers must agree on the tests' names, and an archive's bytes hold the time."""
+    return "bytes" if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def fake_gpu(monkeypatch):
     """Makes "cuda" the stand-in, and gives its log of transfers and waits."""
