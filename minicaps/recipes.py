@@ -68,10 +68,10 @@ def orthogonal(x: Any, classes: int, **settings: Any) -> Recipe:
 def frozen_backbone(
     model: TwoDirectionalCNN, samples: int, epochs: int | None, batch_size: int | None, rate: float | None
 ) -> dict[str, Any]:
-    """The arguments of `fit` for the head alone. Ten epochs, or 240 steps; the rate drops to 0.3 twice in them."""
+    """The arguments of `fit` for the head alone. 20 epochs, or 480 steps; the rate drops to 0.3 twice in them."""
     batch_size = batch_size or 64
     per_epoch = -(-samples // batch_size)
-    usual = max(10, 240 // per_epoch)
+    usual = max(20, 480 // per_epoch)
     schedule = StepDecay(rate or _FROZEN_RATES[model.head], 0.3, every=usual * 4 // 10 * per_epoch)
     return {"epochs": epochs or usual, "batch_size": batch_size, "optimizer": _papers_sgd(model, schedule)}
 
