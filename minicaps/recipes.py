@@ -13,7 +13,8 @@ from minicaps.nn.table_model import TableModel
 from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.two_directional.network import TwoDirectionalCNN
 
-_FROZEN_RATES = {"two-directional": 0.001, "dense": 0.01, "average": 1.0}  # chosen by benchmarks/flowers.py
+# From benchmarks/flowers.py. With the averaging start 0.003 does as well as 0.001, but it is nearer to diverging.
+_FROZEN_RATES = {"two-directional": 0.001, "dense": 0.01, "average": 1.0}
 _CAPSULES_ON_ROWS: dict[str, Any] = {
     "maps": 64, "kernel": 1, "primary_types": 8, "primary_kernel": 1, "dimensions": 8, "decoder": None,
 }
