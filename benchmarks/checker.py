@@ -19,7 +19,7 @@ from common import print_table
 from planted_mistakes import MISTAKES, cases, planted
 
 import minicaps as mc
-from minicaps.checking.copies import leaves, rebuilt
+from minicaps.checking.nested import leaves, rebuilt
 
 
 def torch_passes(layer, x, *target, dtype):

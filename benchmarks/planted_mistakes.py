@@ -4,6 +4,7 @@
 """
 
 import inspect
+import linecache
 import textwrap
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -83,8 +84,8 @@ MISTAKES = [
           (" - x_hat * (dgamma / N)", "", None), (" - dbeta / N", "", None),
           ('self.params["gamma"] / sigma', "1 / sigma", None),
           ('"gamma": dgamma, "beta": dbeta', '"gamma": dbeta, "beta": dgamma', "swapped"),
-          ("dy.size // self.channels", "len(dy)", None), ("/ sigma", "/ (sigma**2 - self.epsilon) ** 0.5", None)),
-    *_all("square-conv2d", windows.scatter, ("+=", "=", None)),
+          ("dy.size // self.channels", "len(dy)", None), ("/ sigma", "/ sigma**2", None)),
+    *_all("square-conv2d", windows.scatter, ("+=", "=", "overwritten")),
     *_all("square-conv2d", convolution.convolve_backward,
           (".reshape(W.shape)", ".reshape(W.shape)[::-1, ::-1]", "reordered"),
           (".reshape(W.shape)", ".reshape(W.shape).swapaxes(2, 3)", "transposed"),
@@ -102,7 +103,7 @@ MISTAKES = [
     *_all("cross-entropy", mc.CrossEntropy.backward,
           ("dJ / len(p)", "dJ", "scale"), ("dJ / len(p)", "1 / len(p)", "upstream-ignored"),
           ("p * T.sum(axis=1, keepdims=True) - T", "T - p", "sign"),
-          ("return (p * T.sum(axis=1, keepdims=True) - T)", "p -= T; return p", "mutates")),
+          ("dJ / len(p)", "dJ / len(p) ** 2", "scale")),
     *_all("squared-error", mc.SquaredError.backward,
           ("2 * ", "", "scale"), ("len(cache.error)", "cache.error.size", "scale")),
     *_all("squash", mc.Squash.backward,
@@ -142,8 +143,9 @@ def planted(mistake):
     source = textwrap.dedent(inspect.getsource(mistake.function))
     assert mistake.right in source, f"{mistake.function.__qualname__} no longer holds {mistake.right!r}"
     scope = dict(mistake.function.__globals__)
-    wrong = source.replace(mistake.right, mistake.wrong)
-    exec("class Holder:\n" + textwrap.indent(wrong, "    "), scope)  # a class, for super()
+    wrong = "class Holder:\n" + textwrap.indent(source.replace(mistake.right, mistake.wrong), "    ")  # for super()
+    linecache.cache["<planted>"] = len(wrong), None, wrong.splitlines(keepends=True), "<planted>"
+    exec(compile(wrong, "<planted>", "exec"), scope)
     original = mistake.function.__code__
     mistake.function.__code__ = vars(scope["Holder"])[mistake.function.__name__].__code__
     try:

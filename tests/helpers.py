@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import minicaps as mc
-from minicaps.checking.copies import leaves, rebuilt
+from minicaps.checking.nested import leaves, rebuilt
 
 
 def close(actual, expected, tolerance=1e-6):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minicaps.checking.copies import leaves
+from minicaps.checking.nested import leaves
 from tests.helpers import close, each, randomized
 
 torch = pytest.importorskip("torch")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import minicaps as mc
-from minicaps.checking.copies import leaves
+from minicaps.checking.nested import leaves
 from minicaps.cli.built_in import built_in_cases
 from tests import stand_in
 from tests.helpers import close, each, tiny_capsnet

@@ -1,15 +1,15 @@
 """One hand-written gradient against differences: entry by entry if that is cheap, along random directions if not."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
-from minicaps.checking.differences import Finding, Probe, estimate, judge, line_through, steps_for
+from minicaps.checking.differences import DOUBLE, SINGLE, Finding, Line, Precision, Probe, judge, line_through, steps_for, typical_size
 from minicaps.checking.subject import Subject
 
-TOLERANCE = 1e-6          # relative to the gradient's size
-_SINGLE_TOLERANCE = 1e-4  # if the layer works in float32 whatever it is given
+CLOSE = 1e-4  # of the gradient's size: about what an epsilon, or float32 in backward alone, does to it
 _DIRECTIONS = 3
 _MOST_ENTRIES = 1024
 _MOST_ENTRIES_IN_CONTAINER = 16  # its children's arrays have had their own checks
@@ -17,20 +17,40 @@ _MOST_WORK = 2e7          # entries checked × numbers that one forward pass rea
 
 
 class Point:
-    """A subject where it now stands, with a random upstream gradient: all ones would hide a wrong softmax."""
+    """A subject where it now stands, with a random upstream gradient."""
 
     def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
         subject.settle()
         self.subject, self.rng, self.y = subject, rng, subject.value()
-        self.dy = random_upstream(self.y.size, rng)
+        self.dy = subject.upstream(subject.forward()[0], rng)
         self.gradients = subject.gradients(self.dy)
-        self.work = self.y.size + sum(np.size(a) for a in (*subject.inputs.values(), *subject.layer.params.values()))
+        arrays = (*subject.inputs.values(), *subject.layer.params.values())
+        self.work = self.y.size + sum(a.size for a in arrays if isinstance(a, np.ndarray))
         sizes = [np.abs(g).max(initial=0) for g in self.gradients.values() if g is not None and np.isfinite(g).all()]
         self.negligible = 1e-6 * max([1.0, *sizes])
+        self.precision, self.noise = precision_of(subject, rng)
+
+    def line(self, array: np.ndarray, probe: Probe) -> Line:
+        return line_through(self.subject.value, self.y, self.dy, array, probe, self.noise)
 
 
-def random_upstream(size: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.choice([-1.0, 1.0], size) * rng.uniform(1.1, 1.9, size) * rng.choice([0.5, 1.0], size)
+def precision_of(subject: Subject, rng: np.random.Generator) -> tuple[Precision, np.ndarray | float]:
+    """With the rounding in each output, if it is float32's. Fourth differences leave little else, and noise zigzags."""
+    arrays, values = list(subject.arrays.values()), [subject.value()]
+    starts, steps = [a.copy() for a in arrays], [2e-7 * typical_size(a) * rng.uniform(0.5, 1, a.shape) for a in arrays]
+    with suppress(ValueError, ArithmeticError, AssertionError):
+        for _ in range(9 if values[0].size + sum(a.size for a in arrays) < _MOST_WORK / 20 else 0):
+            for array, step in zip(arrays, steps, strict=True):
+                array += step  # to one side, since there may be a kink here
+            values.append(subject.value())
+    for array, start in zip(arrays, starts, strict=True):
+        array[...] = start
+    if len(values) == 10 and (moving := np.ptp(walk := np.array(values[1:], np.float64), axis=0) > 0).any():
+        fourth = np.diff(walk, 4, axis=0)
+        noise = np.sqrt(np.mean(fourth**2, axis=0) / 70) * (np.count_nonzero(fourth[1:] * fourth[:-1] < 0, axis=0) > 1)
+        if 1e-10 < np.median(noise[moving]) / np.abs(walk).max() < 1e-4:
+            return SINGLE, 2 * noise
+    return SINGLE if values[0].dtype == np.float32 else DOUBLE, 0.0
 
 
 class Comparison:
@@ -39,16 +59,22 @@ class Comparison:
     def __init__(self, point: Point, name: str) -> None:
         self.point, self.name = point, name
         self.array, self.by_hand = point.subject.arrays[name], point.gradients[name]
-        self.tolerance = _SINGLE_TOLERANCE if np.float32 in (self.by_hand.dtype, point.y.dtype) else TOLERANCE
+        self.precision = point.precision
+        if self.by_hand.dtype == np.float32:
+            self.precision = self.precision._replace(tolerance=max(CLOSE, self.precision.tolerance))
         self.by_hand = self.by_hand.astype(np.float64, copy=False)
         self._largest, self._norm = float(np.abs(self.by_hand).max(initial=0)), float(np.linalg.norm(self.by_hand))
         self.probes: list[Probe] = []
         self.findings: list[Finding] = []
+        self._terms: dict[int, np.ndarray] = {}
 
-        size, most = self.array.size, _MOST_ENTRIES_IN_CONTAINER if "." in name else _MOST_ENTRIES
+        is_inherited = "." in name and bool(point.subject.layer.children)
+        size, most = self.array.size, _MOST_ENTRIES_IN_CONTAINER if is_inherited else _MOST_ENTRIES
         self.every_entry = size <= _DIRECTIONS or (size <= most and size * point.work <= _MOST_WORK)
         self._add(range(size) if self.every_entry else [self._direction() for _ in range(_DIRECTIONS)])
         self.counts = Counter(finding.outcome for finding in self.findings)
+        if self.counts["wrong"] and not self.every_entry:
+            self._find_wrong_entries()
 
     @property
     def verdict(self) -> str:
@@ -65,34 +91,38 @@ class Comparison:
         size = max([self._largest if self.every_entry else self._norm, *(abs(f.numerical) for _, f in judged)])
         return max(abs(f.by_hand - f.numerical) for _, f in judged) / size if judged and size else None
 
+    @property
+    def gap(self) -> float:
+        """The same for single entries, which one large error among a million shows better in."""
+        size = max([self._largest, *(abs(f.numerical) for _, f in self.entries())])
+        gaps = [abs(f.by_hand - f.numerical) / size for _, f in self.entries() if f.outcome == "wrong"]
+        return max([*gaps, self.error or 0]) if self.counts["wrong"] else 0.0
+
     def judged(self) -> list[tuple[Probe, Finding]]:
         return [(p, f) for p, f in zip(self.probes, self.findings, strict=True) if f.outcome in ("right", "wrong")]
 
     def entries(self) -> list[tuple[int, Finding]]:
         return [(probe, finding) for probe, finding in self.judged() if not isinstance(probe, np.ndarray)]
 
-    def find_wrong_entries(self) -> None:
+    def _find_wrong_entries(self) -> None:
         """After a direction failed: halve it down to one wrong entry, and add a sample of others."""
-        if self.every_entry:
-            return
         direction, finding = max(self.judged(), key=lambda pair: abs(pair[1].by_hand - pair[1].numerical))
         start, stop, gap = 0, self.array.size, finding.by_hand - finding.numerical
         while stop - start > 1:
             middle, half = (start + stop) // 2, np.zeros_like(direction)
             half.flat[start:middle] = np.asarray(direction).flat[start:middle]
-            line, h = line_through(*self._setting(), half), steps_for(self.array, half)[0]
+            line, h = self.point.line(self.array, half), steps_for(self.array, half, self.precision)[0]
             first = project(self.by_hand, half) - (line(h)[0] - line(-h)[0]) / (2 * h)
             start, stop, gap = (start, middle, first) if abs(first) >= abs(gap - first) else (middle, stop, gap - first)
         sample = self.point.rng.choice(self.array.size, min(self.array.size, 8), replace=False).tolist()
         self._add({start, int(np.abs(self.by_hand).argmax()), *sample})
 
-    def slope(self, probe: Probe, dy: np.ndarray) -> float:
-        """The numerical derivative along a probe under another upstream gradient."""
-        value, y, _, array = self._setting()
-        return estimate(line_through(value, y, dy, array, probe), steps_for(array, probe)[0]).slope
-
-    def _setting(self) -> tuple[Callable[[], np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-        return self.point.subject.value, self.point.y, self.point.dy, self.array
+    def terms(self, entry: int) -> np.ndarray:
+        """dy_j · ∂y_j/∂x_i for each output j. Their sum is the true gradient at the entry i."""
+        if entry not in self._terms:
+            column = self.point.subject.derivative(self.array, np.arange(self.array.size) == entry, self.precision.steps[0])
+            self._terms[entry] = self.point.dy * column
+        return self._terms[entry]
 
     def _direction(self) -> np.ndarray:
         return 2 * self.point.rng.integers(2, size=self.array.shape, dtype=np.int8) - 1
@@ -100,9 +130,9 @@ class Comparison:
     def _add(self, probes: Iterable[Probe]) -> None:
         for probe in probes:
             scale = self._norm if isinstance(probe, np.ndarray) else self._largest
-            line, steps = line_through(*self._setting(), probe), steps_for(self.array, probe)
+            line, steps = self.point.line(self.array, probe), steps_for(self.array, probe, self.precision)
             self.probes.append(probe)
-            self.findings.append(judge(line, steps, project(self.by_hand, probe), scale, self.tolerance))
+            self.findings.append(judge(line, steps, project(self.by_hand, probe), scale, self.precision))
 
 
 def project(gradient: np.ndarray, probe: Probe) -> float:

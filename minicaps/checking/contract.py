@@ -1,99 +1,141 @@
-"""The checks that differences cannot make. Each yields (name, cause, message) for a failure, or (topic, message)."""
+"""The checks that differences cannot make."""
 
+import sys
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaps.checking.comparison import random_upstream
-from minicaps.checking.copies import leaves
-from minicaps.checking.subject import ModelSubject, Subject, flat, shaped_like
+from minicaps.checking.nested import flat, is_float, leaves, outputs, shaped_like
+from minicaps.checking.subject import BackwardError, Foreign, ModelSubject, Subject
 from minicaps.nn.layer import Layer, grads_without_dx
 
-_IN_PLACE = "Look for +=, *= or an indexed assignment on it, and work on a new array instead."
+
+class Fault(NamedTuple):
+    name: str
+    cause: str
+    message: str
 
 
-def side_effects(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[str, str, str]]:
-    """Neither pass may change its arguments, and a second backward pass must give the same answer."""
+def changes(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
+    """What each pass writes into, though its caller may still need it. The cache is backward's own to use up."""
     x = subject.argument()
-    watched = dict(zip(subject.inputs, leaves(x), strict=True)) | dict(subject.layer.params)
-    before: dict[str, Any] = {name: np.copy(array) for name, array in watched.items()}
+    before: dict[str, Any] = {name: np.copy(array) for name, array in _watched(subject, x, subject.layer).items()}
     y, cache = subject.forward(x)
-    for name in _changed(before, watched | dict(subject.layer.params)):
-        yield name, "mutates", f"forward changed {name}. {_IN_PLACE}"
-        return
+    watched = _watched(subject, x, subject.live)
+    for name in _changed(before, watched):
+        yield Fault(name, "mutates", f"forward changes {name} in place.")
 
-    upstream, first_name = random_upstream(flat(y).size, rng), next(iter(subject.arrays), "input")
-    dy = shaped_like(y, upstream)
-    more = {"the upstream gradient": dy, "the output": y, "its cache": _arrays_in(cache)}
-    before |= {name: [np.copy(array) for array in leaves(part)] for name, part in more.items()}
-    first = subject.backward(dy, cache)
-    for name in _changed(before, watched | dict(subject.layer.params) | more):
-        yield name if name in watched else first_name, "mutates", f"backward changed {name}. {_IN_PLACE}"
-        return
+    dy = shaped_like(y, subject.upstream(y, rng))
+    more = {"the upstream gradient": outputs(dy), "the output": outputs(y)}
+    before = {name: [np.copy(array) for array in leaves(part)] for name, part in (watched | more).items()}
+    subject.backward(dy, cache)
+    for name in _changed(before, _watched(subject, x, subject.live) | more):
+        first = next(iter(subject.arrays), "input")
+        yield Fault(name if name in watched else first, "mutates", f"backward changes {name} in place.")
 
+
+def inconsistencies(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
+    """A second backward pass must give the same answer, and so must the shortcut."""
+    y, _ = subject.forward()
+    upstream = subject.upstream(y, rng)
+    first = subject.gradients(upstream)
     for name in _differing(first, subject.gradients(upstream)):
-        yield name, "stateful", (
+        yield Fault(name, "stateful", (
             "a second backward pass gives another answer. Gradients are returned, not added into an array that the "
             "layer keeps."
-        )
+        ))
     if type(subject.layer).param_grads is not Layer.param_grads and not isinstance(subject, ModelSubject):
-        for name in _differing(grads_without_dx(subject.layer, shaped_like(y, upstream), subject.forward()[1]), first):
-            yield name, "shortcut", "param_grads and backward give different gradients; training uses either."
+        cache = subject.forward()[1]
+        for name in _differing(grads_without_dx(subject.live, shaped_like(y, upstream), cache), first):
+            yield Fault(name, "shortcut", "param_grads and backward give different gradients; training uses either.")
 
 
-def malformed(name: str, array: np.ndarray, gradient: Any) -> tuple[str, str, str] | None:
+def malformed(subject: Subject, name: str, gradient: np.ndarray | None) -> Fault | None:
     if gradient is None:
-        return name, "missing", "backward returns no gradient for it. grads needs every key of params, and dx an array."
-    if gradient.shape != array.shape:
-        hint = "A gradient has the shape of its array: follow the shapes through backward, line by line."
-        if gradient.shape == array.shape[::-1]:
-            hint = "That is its transpose: exchange the factors of the product."
-        elif gradient.ndim > array.ndim and gradient.shape[gradient.ndim - array.ndim:] == array.shape:
+        return Fault(name, "missing", "backward returns no gradient for it. " + (
+            "Return one for each array that the output depends on." if isinstance(subject.layer, Foreign) else
+            "grads needs every key of params, and dx an array."
+        ))
+    got, shape = gradient.shape, subject.arrays[name].shape
+    if got != shape:
+        hint = "A gradient has the shape of its array."
+        if [n for n in got if n != 1] == [n for n in shape if n != 1]:
+            kept = "drop keepdims=True" if len(got) > len(shape) else "sum with keepdims=True"
+            hint = f"Only axes of size 1 differ: {kept}, or reshape it to {shape}."
+        elif got == shape[::-1]:
+            hint = "That is the shape of its transpose."
+        elif len(got) > len(shape) and got[len(got) - len(shape):] == shape:
             hint = "The array was broadcast in forward, so backward must sum over the leading axes."
-        return name, "shape", f"the gradient has shape {gradient.shape}, and the array {array.shape}. {hint}"
+        elif others := [other for other, array in subject.arrays.items() if array.shape == got]:
+            hint = f"That is the shape of {others[0]}."
+        return Fault(name, "shape", f"the gradient has shape {got}, and the array {shape}. {hint}")
     if not np.isfinite(gradient).all():
         place = [int(i) for i in np.argwhere(~np.isfinite(np.atleast_1d(gradient)))[0]]
-        return name, "not-finite", (
+        return Fault(name, "not-finite", (
             f"the gradient is NaN or infinite at {place}, although the output is finite. Look for 0/0, log 0 or an "
-            "overflow; np.seterr(all='raise') shows the line."
-        )
+            "overflow."
+        ))
     return None
 
 
-def habits(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
-    """What a right gradient does not rule out, and may be meant."""
-    x = subject.argument()
-    y, cache = subject.forward(x)
-    y_before, first = [np.copy(part) for part in leaves(y)], leaves(x)[0]
-    dy = random_upstream(flat(y).size, rng)
-    expected = subject.backward(shaped_like(y, dy), cache)
+def statistics(subject: Subject, rng: np.random.Generator) -> Iterator[int]:
+    """Outputs that are plainly for logging: a number or a row beside a larger array, whose upstream gradient backward
+    neither uses nor gives a name."""
+    y, _ = subject.forward()
+    sizes = [np.size(part) for part in outputs(y)]
+    for place, part in enumerate(outputs(y)):
+        if np.squeeze(part).ndim > 1 or sizes[place] == max(sizes) or not is_float(part) or place in subject.detached:
+            continue
+        y, cache = subject.forward()
+        dy = shaped_like(y, subject.upstream(y, rng) * np.repeat(np.arange(len(sizes)) == place, sizes))
+        names: set[str] = set()
 
-    if isinstance(first, np.ndarray) and first.dtype.kind == "f" and first.ndim and len(first):
-        other = subject.argument()
-        leaves(other)[0][0] *= rng.uniform(0.5, 0.9, first.shape[1:])
-        y_other, _ = subject.forward(other)
-        rows = [(a, b) for a, b in zip(y_before, leaves(y_other), strict=True) if a.ndim > 1 and len(a) == len(first)]
-        if any(not same(a[1:], b[1:]) for a, b in rows):
+        def watch(frame: Any, event: str, _: Any, own: Any = outputs(dy)[place], names: set[str] = names) -> None:
+            if event == "return" and not frame.f_globals.get("__name__", "").startswith(("minicaps.", "numpy.")):
+                names.update(name for name, value in frame.f_locals.items() if value is own and name[0] != "_")
+
+        profiler = sys.getprofile()
+        sys.setprofile(watch)
+        try:
+            gradients = subject.backward(dy, cache)
+        finally:
+            sys.setprofile(profiler)
+        if not names and not any(np.any(g) for g in gradients.values()):
+            yield place
+
+
+def habits(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
+    """What a right gradient does not rule out, and may be meant: topics and messages."""
+    x = subject.argument()
+    y, _ = subject.forward()
+    y_before, first, dy = [np.copy(part) for part in outputs(y)], next(iter(leaves(x)), None), subject.upstream(y, rng)
+    expected = subject.gradients(dy)
+
+    if isinstance(first, np.ndarray) and is_float(first) and first.ndim:
+        first[0] *= rng.uniform(0.5, 0.9, first.shape[1:])
+        cache = subject.forward()[1]
+        pairs = zip(y_before, outputs(subject.forward(x)[0]), strict=True)
+        if any(not same(a[1:], b[1:]) for a, b in pairs if a.ndim > 1 and len(a) == len(first)):
             yield "mixes-samples", (
-                "changing one sample changes the outputs of others in its batch. Batch normalisation does that on "
-                "purpose; elsewhere it usually means a sum or a softmax over the wrong axis."
+                "changing one row of the input changes other rows of the output. Batch normalisation and attention "
+                "do that on purpose; elsewhere it usually means a sum or a softmax over the wrong axis."
             )
-        if any(_differing(expected, subject.backward(shaped_like(y, dy), cache))):
+        if not subject.isolated and any(_differing(expected, subject.backward(shaped_like(y, dy), cache))):
             yield "kept-state", (
                 "another forward pass before backward changes the gradient. Pass what backward needs in the cache, "
                 "not on the layer, or the layer cannot be used twice."
             )
 
-    for dtype in (np.float64, np.float32):
+    for dtype in () if isinstance(subject.layer, Foreign) else (np.float64, np.float32):
         copy = subject if dtype is np.float64 else subject.again(dtype)
-        y, cache = copy.forward()
-        results = {"the output": flat(y)} | {
-            f"the gradient of {name}": g for name, g in copy.backward(shaped_like(y, dy.astype(dtype)), cache).items()
-        }
+        results = {"the output": copy.forward()[0]}
+        with suppress(BackwardError):
+            results |= {f"the gradient of {name}": g for name, g in copy.gradients(dy.astype(dtype)).items()}
         for what, result in results.items():
-            if result is not None and result.dtype != dtype:
-                yield "dtype", f"the dtype is not kept: with {np.dtype(dtype)} throughout, {what} is {result.dtype}."
+            if result is not None and (found := flat(result).dtype) != dtype:
+                yield "dtype", f"the dtype is not kept: with {np.dtype(dtype)} throughout, {what} is {found}."
                 return
 
 
@@ -101,7 +143,12 @@ def same(a: Any, b: Any) -> bool:
     """Equal but for the order of a sum."""
     if a is None or b is None or np.shape(a) != np.shape(b):
         return a is b
-    return np.array_equal(a, b, equal_nan=True) or bool(np.abs(a - b).max() <= 1e-10 * np.abs(a).max())
+    return np.array_equal(a, b, equal_nan=True) or bool(np.abs(1.0 * a - b).max() <= 1e-10 * np.abs(a).max())
+
+
+def _watched(subject: Subject, x: Any, layer: Layer) -> dict[str, np.ndarray]:
+    given = dict(zip(subject.inputs, leaves(x), strict=True)) | dict(layer.params)
+    return {name: array for name, array in given.items() if isinstance(array, np.ndarray)}
 
 
 def _differing(first: dict[str, Any], second: dict[str, Any]) -> Iterator[str]:
@@ -113,8 +160,3 @@ def _changed(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
         pairs = zip(leaves(old), leaves(now[name]), strict=True)
         if not all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs):
             yield name
-
-
-def _arrays_in(cache: Any) -> list[np.ndarray]:
-    parts = leaves(list(cache.values()) if isinstance(cache, dict) else cache)
-    return [part for part in parts if isinstance(part, np.ndarray)]

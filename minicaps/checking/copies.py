@@ -4,7 +4,7 @@ import copy
 import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minicaps.backend import to_host
+from minicaps.checking.nested import is_array
 from minicaps.nn.layer import Layer
 
 
@@ -20,7 +21,7 @@ def host_copy(layer: Layer, dtype: DTypeLike | None) -> Any:
     cast = {
         id(a): cast_copy(a, dtype) for _, part in layer.walk() for a in (*part.params.values(), *part.state.values())
     }
-    return copy.deepcopy(layer, cast)
+    return copy.deepcopy(layer, cast | {id(np): np})  # `self.xp = np` cannot be copied
 
 
 def cast_copy(x: Any, dtype: DTypeLike | None) -> np.ndarray:
@@ -29,14 +30,13 @@ def cast_copy(x: Any, dtype: DTypeLike | None) -> np.ndarray:
     return np.array(x, dtype if x.dtype.kind == "f" else None, order="K")
 
 
-def leaves(x: Any) -> list[Any]:
-    """The arrays in an array or in nested tuples of them."""
-    return [leaf for part in x for leaf in leaves(part)] if isinstance(x, tuple | list) else [x]
-
-
-def rebuilt(pattern: Any, arrays: Iterator[Any]) -> Any:
-    """The inverse of `leaves`."""
-    return tuple(rebuilt(part, arrays) for part in pattern) if isinstance(pattern, tuple | list) else next(arrays)
+def own_copy(x: Any, dtype: DTypeLike | None) -> Any:
+    """Of an argument of any kind. A generator's copy draws the same numbers again."""
+    if is_array(x) and not isinstance(x, np.generic):
+        return cast_copy(x, dtype)
+    with suppress(TypeError):  # a module or an open file has no copy
+        return copy.deepcopy(x)
+    return x
 
 
 @contextmanager
@@ -57,8 +57,11 @@ def intercept(layers: Iterable[tuple[str, Layer]], method: str, hook: Callable[.
 class Replay:
     """Rewinds every source of random numbers that a layer can reach: its own, its functions', and the global ones."""
 
-    def __init__(self, layer: Layer) -> None:
-        sources = {id(source): source for _, part in layer.walk() for source in _sources(part)}
+    def __init__(self, layer: Layer | Callable[..., Any]) -> None:
+        near = [layer] if not isinstance(layer, Layer) else [
+            value for _, part in layer.walk() for value in (*vars(part).values(), *vars(type(part)).values())
+        ]
+        sources = {id(source): source for source in _sources(near)}
         self._states = [(s, _state(s)) for s in (*sources.values(), np.random, random)]
 
     def forget_unused(self) -> None:
@@ -82,8 +85,8 @@ def _state(source: Any) -> Any:
     return name, keys.tolist(), *rest
 
 
-def _sources(layer: Layer) -> list[Any]:
-    near = [*vars(layer).values(), *vars(type(layer)).values()]
+def _sources(near: list[Any]) -> list[Any]:
+    near += [v.func for v in near if isinstance(v, partial)] + [v.__func__ for v in near if inspect.ismethod(v)]
     for function in [value for value in near if inspect.isfunction(value)]:
         near += [*function.__globals__.values(), *(function.__defaults__ or ())]
         near += [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]

@@ -11,8 +11,17 @@ from minicaps.backend import to_host
 Probe: TypeAlias = int | np.ndarray  # one entry, by its flat index, or a direction
 Line: TypeAlias = Callable[[float], tuple[float, float]]  # h -> f(θ + h·probe) − f(θ), and its rounding error
 
-_STEPS = (1e-6, 1e-4, 1e-8, 1e-2, 1e-10)  # relative to the array's entries, in the order tried
-_COARSEST = 1e-4  # a difference that is less exact than this, relative to the gradient, confirms nothing
+
+class Precision(NamedTuple):
+    """What differences can do with a forward pass. All are relative, to an array's entries or to its gradient."""
+
+    steps: tuple[float, ...]  # in the order tried
+    tolerance: float
+    coarsest: float           # a difference that is less exact than this confirms nothing
+
+
+DOUBLE = Precision((1e-6, 1e-4, 1e-8, 1e-2, 1e-10), 1e-6, 1e-4)
+SINGLE = Precision((4e-3, 1.6e-2, 1e-3, 6e-2, 2.5e-4, 6e-5), 5e-4, 4e-3)  # if it rounds to float32 anywhere
 
 
 class Estimate(NamedTuple):
@@ -32,18 +41,18 @@ class Finding(NamedTuple):
 
 
 def line_through(
-    value: Callable[[], np.ndarray], y: np.ndarray, dy: np.ndarray, array: np.ndarray, probe: Probe
+    value: Callable[[], np.ndarray], y: np.ndarray, dy: np.ndarray, array: np.ndarray, probe: Probe, noise: Any = 0
 ) -> Line:
-    """f = dy · value(), as `array` moves along `probe`. `y` is the value where it stands."""
+    """f = dy · value(), as `array` moves along `probe`. `y` is the value where it stands, give or take `noise`."""
     where: Any = ... if isinstance(probe, np.ndarray) else np.unravel_index(probe, array.shape)
     direction, start = probe if isinstance(probe, np.ndarray) else 1, np.array(array[where])
-    rounding = (np.finfo(y.dtype if y.dtype.kind == "f" else float).eps * dy * y) ** 2
+    rounding = (dy * np.maximum(np.finfo(y.dtype if y.dtype.kind == "f" else float).eps * np.abs(y), noise)) ** 2
 
     def change(h: float) -> tuple[float, float]:
         array[where] = start + h * direction
         try:
             moved = value() - y  # before the sum, so that outputs that stay put add no rounding
-        except (ValueError, ArithmeticError):  # the step left the layer's domain
+        except (ValueError, ArithmeticError, AssertionError):  # the step left the layer's domain
             return np.nan, np.nan
         finally:
             array[where] = start
@@ -52,14 +61,14 @@ def line_through(
     return change
 
 
-def steps_for(array: np.ndarray, probe: Probe) -> list[float]:
+def steps_for(array: np.ndarray, probe: Probe, precision: Precision) -> list[float]:
     """Powers of two, which add to an entry almost without rounding."""
     size = typical_size(array)
     own = size if isinstance(probe, np.ndarray) else abs(array.flat[probe]) or size
-    steps = [step * size for step in _STEPS]
+    steps = [step * size for step in precision.steps]
     for other in (own, 1.0):  # for an entry far smaller than its neighbours, and for an array of tiny numbers
         if not 1e-2 < other / size < 1e2:
-            steps += [step * other for step in _STEPS[:2]]
+            steps += [step * other for step in precision.steps[:2]]
     return list(dict.fromkeys(2.0 ** round(np.log2(step)) for step in steps if step > 1e-12 * own))
 
 
@@ -77,22 +86,22 @@ def estimate(line: Line, h: float, ends: tuple[tuple[float, float], ...] | None 
     return Estimate(h, (4 * narrow - wide) / 3, error, jump, rounding, a == b == c == d == 0)
 
 
-def judge(line: Line, steps: list[float], by_hand: float, scale: float, tolerance: float) -> Finding:
+def judge(line: Line, steps: list[float], by_hand: float, scale: float, precision: Precision) -> Finding:
     """Try steps until one agrees with `by_hand`, or two agree with each other against it.
 
-    `scale` is the size of the whole hand-written gradient, and `tolerance` is relative to it.
+    `scale` is the size of the whole hand-written gradient, and the precision is relative to it.
     """
-    h = steps[0]
+    h, (_, tolerance, coarsest) = steps[0], precision
     ends = (a, rounding), (b, _) = line(h), line(-h)
     slope = (a - b) / (2 * h)
-    if abs(slope - by_hand) <= tolerance * scale and max(abs(a + b), rounding) / h < _COARSEST * scale:
+    if abs(slope - by_hand) <= tolerance * scale and max(abs(a + b), rounding) / h < coarsest * scale:
         return Finding("right", by_hand, slope, rounding / h)
 
     def off(e: Estimate, errors: float) -> bool:
         return abs(e.slope - by_hand) > tolerance * max(scale, abs(e.slope)) + errors * e.error
 
     def sharp(e: Estimate) -> bool:
-        return e.error <= _COARSEST * max(scale, abs(e.slope))
+        return e.error <= coarsest * max(scale, abs(e.slope))
 
     def finding(outcome: str, e: Estimate) -> Finding:
         return Finding(outcome, by_hand, e.slope, e.error)
@@ -102,7 +111,7 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, toleranc
         against = sorted((e for e in estimates if off(e, 10)), key=lambda e: e.error)
         for p, q in combinations(against, 2):
             gap = abs(p.slope - by_hand)
-            if abs(p.slope - q.slope) < 0.1 * gap and abs(p.jump) < max(_COARSEST * gap, 100 * p.rounding):
+            if abs(p.slope - q.slope) < 0.1 * gap and abs(p.jump) < max(coarsest * gap, 100 * p.rounding):
                 return p
         return None
 
@@ -120,7 +129,7 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, toleranc
         if not kinked and (witness := refuted([e for e in seen if not e.flat])):
             return finding("wrong", witness)
 
-    # A layer that rounds to float32 inside is flat at the smallest steps. True flatness lasts to a larger one.
+    # Rounding makes f flat at the smallest steps. True flatness lasts to a larger one.
     if len(steps) > 1 and any(not e.flat and e.h <= steps[1] for e in seen):
         seen = [e for e in seen if not e.flat]
     if not seen:

@@ -1,84 +1,92 @@
 """`gradcheck` and its other forms."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from minicaps.backend import to_host
-from minicaps.checking.copies import Replay, intercept, leaves, rebuilt
+from minicaps.checking.copies import Replay, intercept
+from minicaps.checking.functions import Functions
+from minicaps.checking.nested import is_array, is_float, leaves, rebuilt
 from minicaps.checking.one_layer import LayerCheck
-from minicaps.checking.report import Note, Report
-from minicaps.checking.subject import ModelSubject, Subject
+from minicaps.checking.report import Note, Report, Result
+from minicaps.checking.subject import ModelSubject, Subject, UncheckableError
+from minicaps.checking.torch_function import TorchFunction, as_numpy, function_class, is_tensor
 from minicaps.nn.checks import check_finite
-from minicaps.nn.layer import Grads, Layer, join
+from minicaps.nn.layer import Layer, join
 
 
-def gradcheck(layer: Layer, x: Any, labels: Any = None, *, seed: int = 0) -> Report:
+def gradcheck(layer: Any, x: Any, labels: Any = None, *, seed: int = 0, detached: Collection[int] = ()) -> Report:
     """Compare a hand-written backward pass with central differences, on a float64 copy on the CPU.
 
     Call it as `gradcheck(layer, x)`, `gradcheck(model, x, labels)` or `gradcheck(loss, prediction, target)`; several
     inputs are a tuple. Every layer inside a container is checked alone too, so a failure names the one at fault.
+    `layer` may also be a `torch.autograd.Function` or its `apply`, or any object with `forward` and `backward`.
+    `detached` holds the places of outputs that pass no gradient back, such as a statistic for logging.
     """
-    report, rng = Report(), np.random.default_rng(seed)
-    with np.errstate(all="ignore"):
-        shared = Replay(_checked_layer(layer))  # generators that a copy cannot make private
-        try:
-            root = subject_of(layer, x, labels)
-            _check_tree(root, _calls(root), "", root.layer, report, rng)
-        finally:
-            shared.rewind()
-    return report
+    inputs = (*(x if isinstance(x, tuple) else (x,)), *([] if labels is None else [labels]))
+    if isinstance(layer, Layer):
+        return _check(layer, x, labels, seed, detached)
+    if function := function_class(layer):
+        return _check_torch(function, tuple(x) if isinstance(x, list) else inputs, seed, detached)
+    if not isinstance(layer, type) and hasattr(layer, "forward") and hasattr(layer, "backward"):
+        return gradcheck_functions(layer.forward, layer.backward, *inputs, seed=seed, detached=detached)
+    raise TypeError(
+        "expected an instance of a subclass of Layer, an object with forward and backward, or a "
+        f"torch.autograd.Function, got {layer!r}. For plain functions use gradcheck_functions."
+    )
 
 
 def gradcheck_functions(
-    forward: Callable[..., Any], backward: Callable[..., Any], *inputs: Any, seed: int = 0
+    forward: Callable[..., Any], backward: Callable[..., Any], *inputs: Any, seed: int = 0,
+    detached: Collection[int] = (),
 ) -> Report:
     """`gradcheck` for two plain functions.
 
     Either `forward(*inputs)` gives `(y, cache)` and `backward(dy, cache)` a gradient for each input, or `forward`
-    gives y alone and `backward` takes `(dy, *inputs)`. An input whose gradient is None is not checked.
+    gives y alone and `backward` takes `(dy, *inputs)`. docs/gradcheck.md lists the other forms. An input whose
+    gradient is None is not checked, and a note names it.
     """
-    return gradcheck(Functions(forward, backward, len(inputs)), inputs, seed=seed)
+    inputs, report = tuple(map(_lists_as_arrays, inputs)), Report()
+    with _guarded(report, getattr(forward, "__name__", "function")):
+        _admit(inputs)
+        with _undisturbed(forward):
+            functions = Functions(forward, backward, inputs)
+            readings = functions.readings(inputs)
+
+        def check(reading: Any, explain: bool) -> Report:
+            functions.reading = reading
+            found = _check(functions, tuple(leaves(inputs)), None, seed, detached, explain)
+            if reading.arguments and not reading.is_usual:
+                found.notes.append(Note("", "reading", f"backward was given: {', '.join(reading.arguments)}."))
+            return found
+
+        misfit = {}  # a reading that passes is the right one; failing that, one under which backward runs
+        for reading in readings if len(readings) > 1 else ():
+            if trial := check(reading, explain=False):
+                return trial
+            causes = {failure.cause for failure in trial.failures}
+            misfit[reading] = not causes or "raises" in causes, "shape" in causes
+        report = check(min(readings, key=lambda reading: misfit.get(reading, ())), explain=True)
+    return report
 
 
-def assert_gradients(layer: Layer, x: Any, labels: Any = None, *, seed: int = 0) -> Report:
+def assert_gradients(
+    layer: Any, x: Any, labels: Any = None, *, seed: int = 0, detached: Collection[int] = ()
+) -> Report:
     """`gradcheck` for pytest: raises AssertionError with the report unless the verdict is `"pass"`."""
     __tracebackhide__ = True
-    report = gradcheck(layer, x, labels, seed=seed)
+    report = gradcheck(layer, x, labels, seed=seed, detached=detached)
     if not report.ok:
         raise AssertionError(repr(report))
     return report
 
 
-class Functions(Layer):
-    """A forward and a backward function as a layer, whose inputs keep the names of the arguments."""
-
-    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], count: int) -> None:
-        self.forward_function, self.backward_function = forward, backward
-        self.title = getattr(forward, "__name__", "function")
-        names = [p.name for p in inspect.signature(forward).parameters.values() if p.kind is not p.VAR_POSITIONAL]
-        self.input_names = (
-            ["input"] if count == 1 else [*names, *(f"input[{i}]" for i in range(len(names), count))][:count]
-        )
-
-    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
-        result = self.forward_function(*inputs)
-        return (result[0], result[1:]) if isinstance(result, tuple) and len(result) == 2 else (result, inputs)
-
-    def backward(self, dy: Any, arguments: tuple[Any, ...]) -> tuple[Any, Grads]:
-        gradients = leaves(self.backward_function(dy, *arguments))
-        return (*gradients, *[None] * (len(self.input_names) - len(gradients))), {}
-
-
 def subject_of(layer: Layer, x: Any, labels: Any) -> Subject:
     x = to_host(x) if isinstance(x, list) and not all(hasattr(part, "dtype") and part.ndim for part in x) else x
-    for part in leaves(x):
-        if hasattr(part, "dtype"):
-            check_finite(np.atleast_1d(to_host(part)))
-            if not part.size:
-                raise ValueError(f"expected an input with entries, got shape {part.shape}")
+    _admit(x)
     if labels is None:
         return Subject(layer, x, ())
     if hasattr(layer, "loss_and_grads"):
@@ -86,12 +94,87 @@ def subject_of(layer: Layer, x: Any, labels: Any) -> Subject:
     return Subject(layer, x, (labels if isinstance(labels, tuple) else to_host(labels),))
 
 
-def _checked_layer(layer: Any) -> Layer:
-    if not isinstance(layer, Layer):
-        raise TypeError(
-            f"expected an instance of a subclass of Layer, got {layer!r}. For plain functions use gradcheck_functions."
-        )
-    return layer
+def _check(layer: Layer, x: Any, labels: Any, seed: int, detached: Collection[int], explain: bool = True) -> Report:
+    report, rng = Report(), np.random.default_rng(seed)
+
+    def visit(path: str, part: Layer) -> None:
+        """Children first. A container with a wrong child would only inherit the error, so it is not blamed."""
+        failures = len(report.failures)
+        for name, child in part.children.items():
+            visit(join(path, name), child)
+        if len(report.failures) > failures:
+            if not path:
+                report.notes.append(
+                    Note(path, "inherited", "containers around a wrong layer are checked once it is right.")
+                )
+        elif not path:
+            LayerCheck(root.again() if part.children else root, path, report, rng, explain).run()
+        elif id(part) in calls:
+            LayerCheck(Subject(part, *calls.pop(id(part))), path, report, rng, explain).run()
+
+    with _guarded(report, getattr(layer, "title", type(layer).__name__)), _undisturbed(layer):
+        root = subject_of(layer, x, labels)
+        root.detached, calls = detached, _calls(root)
+        visit("", root.layer)
+    return report
+
+
+def _check_torch(function: Any, inputs: tuple[Any, ...], seed: int, detached: Collection[int]) -> Report:
+    """In float64 if the function can run in it. One that holds float32 tensors of its own cannot."""
+    report, arrays = Report(), tuple(map(as_numpy, leaves(inputs)))
+    with _guarded(report, function.__name__):
+        if not any(map(is_tensor, inputs)):
+            raise UncheckableError("a torch.autograd.Function needs tensors as its inputs.")
+        try:
+            report = _check(TorchFunction(function, inputs), arrays, None, seed, detached)
+            if not any(failure.cause == "raises" and "Double" in failure.message.title() for failure in report.failures):
+                return report
+        except (RuntimeError, TypeError, AssertionError):
+            pass
+        report = _check(TorchFunction(function, inputs, keep_dtypes=True), arrays, None, seed, detached)
+    return report
+
+
+@contextmanager
+def _guarded(report: Report, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except UncheckableError as error:
+        report.results.append(Result("", kind, "input", "inconclusive"))
+        report.notes.append(Note("", "uncheckable", str(error)))
+
+
+@contextmanager
+def _undisturbed(source: Any) -> Iterator[None]:
+    """Puts back the generators that a copy cannot make private."""
+    shared = Replay(source)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        shared.rewind()
+
+
+def _admit(x: Any) -> None:
+    for place, part in enumerate(leaves(x)):
+        if is_tensor(part):
+            raise UncheckableError("tensors are checked only through a torch.autograd.Function: pass NumPy arrays.")
+        if isinstance(part, complex) or (is_array(part) and to_host(part).dtype.kind == "c"):
+            raise UncheckableError("complex inputs are unsupported: pass their real and imaginary parts as two arrays.")
+        if is_array(part):
+            array = np.atleast_1d(to_host(part))
+            check_finite(np.where(array == -np.inf, 0, array) if place else array)  # a mask may hold −∞
+            if not array.size:
+                raise ValueError(f"expected an input with entries, got shape {array.shape}")
+
+
+def _lists_as_arrays(x: Any) -> Any:
+    """A list of numbers with a float among them is an array. Whole numbers alone are a shape, or labels."""
+    kinds = set(map(type, leaves(x)))
+    with suppress(ValueError):  # rows of several lengths
+        if isinstance(x, list) and float in kinds and kinds <= {int, float} and is_float(array := np.array(x)):
+            return array
+    return x
 
 
 def _calls(root: Subject) -> dict[int, tuple[Any, ...]]:
@@ -107,21 +190,3 @@ def _calls(root: Subject) -> dict[int, tuple[Any, ...]]:
         with intercept(list(root.layer.walk())[1:], "forward", record):
             root.forward()
     return calls
-
-
-def _check_tree(
-    root: Subject, calls: dict[int, tuple[Any, ...]], path: str, layer: Layer, report: Report, rng: np.random.Generator
-) -> None:
-    """Children first. A container with a wrong child would only inherit the error, so it is not blamed."""
-    failures = len(report.failures)
-    for name, child in layer.children.items():
-        _check_tree(root, calls, join(path, name), child, report, rng)
-    if len(report.failures) > failures:
-        if not path:
-            report.notes.append(
-                Note(path, "inherited", "containers around a wrong layer are checked once it is right.")
-            )
-    elif not path:
-        LayerCheck(root.again() if layer.children else root, path, report, rng).run()
-    elif id(layer) in calls:
-        LayerCheck(Subject(layer, *calls.pop(id(layer))), path, report, rng).run()

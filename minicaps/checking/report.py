@@ -1,11 +1,15 @@
 """What a gradient check found, as objects, text, HTML and JSON."""
 
 import json
+import re
 import textwrap
 from dataclasses import asdict, dataclass, field
+from html import escape
 from itertools import groupby
+from pathlib import PurePath
 from typing import Any
 
+from minicaps.checking.names import listed
 from minicaps.checking.tables import html_table, text_table
 
 _WORST_FIRST = ("fail", "inconclusive", "pass")
@@ -22,6 +26,13 @@ class Failure:
     index: tuple[int, ...] | None = None  # the worst entry, with both of its values
     by_hand: float | None = None
     numerical: float | None = None
+    backward_line: int | None = None  # the first wrong line of backward, or of a function that it calls
+    forward_line: int | None = None   # the line of forward whose derivative is mishandled
+    backward_file: str | None = None
+    forward_file: str | None = None
+    backward_code: str | None = None  # the text of those lines
+    forward_code: str | None = None
+    repair: str | None = None         # a small change to the wrong line that was tried, and works
 
 
 @dataclass(frozen=True)
@@ -57,8 +68,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        """`"pass"`, `"fail"` or `"inconclusive"`: the worst of all results."""
-        return worst([result.verdict for result in self.results])
+        """`"pass"`, `"fail"` or `"inconclusive"`: the worst of all results and failures."""
+        return "fail" if self.failures else worst([result.verdict for result in self.results])
 
     @property
     def ok(self) -> bool:
@@ -82,17 +93,28 @@ class Report:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def __repr__(self) -> str:
-        remarks = [textwrap.fill(remark, 100, subsequent_indent="    ") for remark in self._remarks()]
-        return "\n".join([f"gradcheck: {self.verdict}", text_table(self._rows()), *remarks])
+        lines = [f"gradcheck: {self.verdict}", text_table(self._rows())]
+        for head, quotes, text in self._remarks():
+            if quotes:
+                lines += [head, textwrap.indent(text_table(quotes), "    ")]
+            first = "    " if quotes else f"{head} "
+            lines.append(textwrap.fill(text, 100, initial_indent=first, subsequent_indent="    ", break_on_hyphens=False))
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return html_table(self._rows(), f"gradcheck: {self.verdict}", self._remarks())
+        below = ""
+        for head, quotes, text in self._remarks():
+            words = re.sub("`(.+?)`", r"<code>\1</code>", escape(text, quote=False))
+            code = f'</p><pre style="margin:0.3em 2em">{escape(text_table(quotes))}</pre><p>' if quotes else " "
+            below += f"<p><b>{escape(head)}</b>{code}{words}</p>"
+        return html_table(self._rows(), f"gradcheck: {self.verdict}", below)
 
     def _rows(self) -> list[list[str]]:
         rows = [["layer", "gradient", "verdict", "relative error", "checked"]]
         for (layer, kind), group in groupby(self.results, lambda result: (result.layer, result.kind)):
             label, results = f"{layer} ({kind})" if layer else kind, list(group)
-            inherited = [r for r in results if "." in r.name and r.verdict == "pass"]  # their owners have rows
+            owners = tuple(f"{r.layer.removeprefix(f'{layer}.')}." for r in self.results if r.layer != layer)
+            inherited = [r for r in results if r.name.startswith(owners) and r.verdict == "pass"]  # they have rows
             for r in results:
                 if r not in inherited:
                     rows.append([label, r.name, r.verdict, _error([r]), _extent(r)])
@@ -100,14 +122,33 @@ class Report:
                 rows.append([label, "parameters", "pass", _error(inherited), f"{len(inherited)} arrays, end to end"])
         return rows
 
-    def _remarks(self) -> list[str]:
-        remarks = []
+    def _remarks(self) -> list[tuple[str, list[list[str]], str]]:
+        """A heading, quoted lines and a text for each. Gradients that one line spoils are told together."""
+        together: dict[Any, list[Failure]] = {}
         for f in self.failures:
-            entry = "" if f.index is None else (
-                f" Worst entry {list(f.index)}: {f.by_hand:.6g} by hand, {f.numerical:.6g} numerically."
-            )
-            remarks.append(f"FAIL {f.layer + ' ' if f.layer else ''}{f.name} [{f.cause}]: {f.message}{entry}")
-        return remarks + [f"note{' on ' + n.layer if n.layer else ''} [{n.topic}]: {n.message}" for n in self.notes]
+            together.setdefault((f.layer, f.backward_file, f.backward_line) if f.backward_line else f, []).append(f)
+        remarks = []
+        for f, *others in together.values():
+            text = f.message[0].upper() + f.message[1:] if _quotes(f) else f.message
+            text += f" {f.repair}" if f.repair else ""
+            if others:
+                text += f" The same line spoils the gradient{'s' * (len(others) > 1)} of {listed([o.name for o in others])}."
+            if f.index is not None and not f.backward_line:
+                text += f" Worst entry {list(f.index)}: {f.by_hand:.6g} by hand, {f.numerical:.6g} numerically."
+            remarks.append((f"FAIL {f.layer + ' ' if f.layer else ''}{f.name} [{f.cause}]:", _quotes(f), text))
+        return remarks + [(f"note{' on ' + n.layer if n.layer else ''} [{n.topic}]:", [], n.message) for n in self.notes]
+
+
+def _quotes(f: Failure) -> list[list[str]]:
+    places = (("backward", f.backward_file, f.backward_line, f.backward_code),
+              ("forward", f.forward_file, f.forward_line, f.forward_code))
+    return [[side, f"{_file_label(file)}line {line}:", code] for side, file, line, code in places if file and code]
+
+
+def _file_label(file: str) -> str:
+    """A notebook's cell has a name that means nothing to its user."""
+    name = PurePath(file).name
+    return "" if name.startswith("<") or PurePath(file).stem.isdigit() else f"{name}, "
 
 
 def worst(verdicts: list[str]) -> str:

@@ -1,13 +1,14 @@
 """The thing under test, seen as a repeatable function from named arrays to one flat vector."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minicaps.checking.copies import Replay, cast_copy, host_copy, intercept, leaves, rebuilt
+from minicaps.checking.copies import Replay, host_copy, intercept, own_copy
+from minicaps.checking.nested import flat, is_float, leaves, named, outputs, parts, rebuilt, shaped_like
 from minicaps.nn.layer import Layer
 from minicaps.nn.model import Model
 
@@ -16,17 +17,38 @@ class ContractError(Exception):
     """`backward` did not return what the contract asks for."""
 
 
+class UncheckableError(Exception):
+    """Its one sentence says why no gradient can be compared."""
+
+
+class BackwardError(Exception):
+    """`backward` raised the error that is this one's cause."""
+
+
+class Foreign(Layer):
+    """Code with conventions of its own, made to look like a layer. The rules of the layer contract do not bind it.
+
+    Its input is a flat tuple. A gradient of None is left out on purpose, and one of `...` was forgotten.
+    """
+
+    title: str
+    input_names: list[str]
+    keeps_state = False
+
+
 class Subject:
     """A copy of a layer with its input. Changing an entry of `arrays` in place changes `value()`."""
 
     def __init__(self, layer: Layer, x: Any, extra: tuple[Any, ...], dtype: DTypeLike = np.float64) -> None:
         self.original, self.layer, self.extra, self.dtype = layer, host_copy(layer, dtype), extra, dtype
+        self.isolated = getattr(layer, "keeps_state", False)  # each forward pass then runs on a new copy,
+        self.live = self.layer                                # which is this one
         self._pattern = x
-        names = getattr(layer, "input_names", None) or (
-            [f"input[{i}]" for i in range(len(leaves(x)))] if isinstance(x, tuple | list) else ["input"]
-        )
-        self.inputs = {name: _own_copy(leaf, dtype) for name, leaf in zip(names, leaves(x), strict=True)}
-        self.fixed = {name for name, leaf in self.inputs.items() if not _is_float(leaf)}  # inputs with no gradient
+        self.given = dict(zip(getattr(layer, "input_names", None) or named(x, "input"), leaves(x), strict=True))
+        self.inputs = {name: own_copy(np.array(a) if is_float(a) else a, dtype) for name, a in self.given.items()}
+        self.fixed = {name for name, leaf in self.inputs.items() if not is_float(leaf)}  # with no gradient
+        self.forgotten: set[str] = set()       # None from backward, where it owes a gradient
+        self.detached: Collection[int] = ()    # outputs that get no upstream gradient
         self.replay = Replay(self.layer)
         self._state = [(part.state, {k: a.copy() for k, a in part.state.items()}) for _, part in self.layer.walk()
                        if not part.children and part.state]
@@ -36,16 +58,21 @@ class Subject:
     def again(self, dtype: DTypeLike | None = None) -> "Subject":
         """A fresh copy of the caller's layer, at the caller's input."""
         self.replay.rewind()
-        return type(self)(self.original, self._pattern, self.extra, dtype or self.dtype)
+        twin = type(self)(self.original, self._pattern, self.extra, dtype or self.dtype)
+        twin.isolated, twin.detached, twin.fixed = self.isolated, self.detached, twin.fixed | self.fixed
+        return twin
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """All that has a gradient."""
-        return {name: x for name, x in self.inputs.items() if name not in self.fixed} | dict(self.layer.params)
+        return {name: x for name, x in {**self.inputs, **self.layer.params}.items() if name not in self.fixed}
 
     def argument(self) -> Any:
-        """The input as `forward` takes it: a copy, in case the pass writes into it."""
-        return rebuilt(self._pattern, (_own_copy(x, None) for x in self.inputs.values()))
+        """The input as `forward` takes it: a copy, in case the pass writes into it. A number stays a number."""
+        return rebuilt(self._pattern, (
+            float(x) if np.isscalar(self.given[name]) and is_float(x) else own_copy(x, None)
+            for name, x in self.inputs.items()
+        ))
 
     def forward(self, x: Any = None) -> tuple[Any, Any]:
         """The layer's forward pass, with the same random draws and the same state every time."""
@@ -53,31 +80,48 @@ class Subject:
         for state, start in self._state:
             for name, array in start.items():
                 state[name][...] = array
+        if self.isolated:
+            self.live = host_copy(self.layer, None)
         result = self._forward(self.argument() if x is None else x)
         if not isinstance(result, tuple) or len(result) != 2:
-            raise TypeError(f"{type(self.layer).__name__}.forward must return the pair (y, cache)")
+            found = "None" if result is None else f"one {type(result).__name__}"
+            raise UncheckableError(f"forward returned {found}, and a layer's forward must return the pair (y, cache).")
         return result
 
     def backward(self, dy: Any, cache: Any) -> dict[str, Any]:
         """The hand-written gradients under the names of `arrays`; None for any that was left out."""
-        result = self._backward(dy, cache)
+        try:
+            result = self._backward(dy, cache)
+        except (ContractError, UncheckableError):
+            raise
+        except Exception as error:
+            raise BackwardError from error
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], Mapping):
             raise ContractError("backward must return the pair (dx, grads), where grads is a dict like params.")
         dx, grads = result
-        dxs = leaves(dx) if isinstance(self._pattern, tuple | list) and dx is not None else [dx] * len(self.inputs)
+        dxs = leaves(dx) if parts(self._pattern) is not None and dx is not None else [dx] * len(self.inputs)
+        if isinstance(self._pattern, dict) and isinstance(dx, dict):
+            dxs = [named(dx, "input").get(name) for name in self.inputs]
         if len(dxs) != len(self.inputs):
             raise ContractError(
                 f"backward must give one gradient for each of {len(self.inputs)} inputs, not {len(dxs)}."
             )
         if unknown := grads.keys() - self.layer.params.keys():
             raise ContractError(f"grads has the keys {sorted(unknown)}, but params has {list(self.layer.params)}.")
-        named = dict(zip(self.inputs, dxs, strict=True)) | {name: grads.get(name) for name in self.layer.params}
-        return {name: None if g is None else np.array(g) for name, g in named.items()}
+        given = dict(zip(self.inputs, dxs, strict=True)) | {name: grads.get(name) for name in self.layer.params}
+        self.forgotten |= {name for name, g in given.items() if g is ...}
+        return {name: _as_gradient(name, g) for name, g in given.items()}
 
     def gradients(self, dy: np.ndarray) -> dict[str, Any]:
         """Both passes, from a flat upstream gradient."""
         y, cache = self.forward()
         return self.backward(shaped_like(y, dy), cache)
+
+    def upstream(self, y: Any, rng: np.random.Generator) -> np.ndarray:
+        """Random and flat; 0 for detached outputs, and for whole numbers such as indices beside the real output."""
+        any_float = any(map(is_float, outputs(y)))
+        live = [i not in self.detached and is_float(part) == any_float for i, part in enumerate(outputs(y))]
+        return random_upstream(flat(y).size, rng) * np.repeat(live, [np.size(part) for part in outputs(y)])
 
     def settle(self) -> None:
         """Fix the surrogate of each deliberately inexact layer at the present point."""
@@ -105,78 +149,82 @@ class Subject:
         with intercept([(path, part) for path, part in self.layer.walk() if path in waiting], "forward", substitute):
             return flat(self.forward()[0])
 
-    def derivative(self, array: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The Jacobian times a flat direction, by one central difference."""
-        start, h, values = array.copy(), 1e-6 * (np.abs(array).mean() or 1), []
+    def moved(self, array: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """`value()` with one of the arrays moved for a while."""
+        start = array.copy()
         try:
-            for step in (h, -h):
-                array[...] = start + step * direction.reshape(array.shape)
-                values.append(self.value())
+            array += step.reshape(array.shape)
+            return self.value()
         finally:
             array[...] = start
-        return (values[0] - values[1]) / (2 * h)
+
+    def derivative(self, array: np.ndarray, direction: np.ndarray, step: float = 1e-6) -> np.ndarray:
+        """The Jacobian times a flat direction, by one central difference."""
+        h = step * (np.abs(array).mean() or 1)
+        return (self.moved(array, h * direction).astype(np.float64) - self.moved(array, -h * direction)) / (2 * h)
 
     def _forward(self, x: Any) -> Any:
-        return self.layer.forward(x, *(_own_copy(argument, self.dtype) for argument in self.extra))
+        return self.live.forward(x, *(own_copy(argument, self.dtype) for argument in self.extra))
 
     def _backward(self, dy: Any, cache: Any) -> Any:
-        return self.layer.backward(dy, cache)
+        return self.live.backward(dy, cache)
 
     def _cast_integers(self) -> None:
         """Integers become floats, unless the layer needs them whole (indices, sizes) or gives them no gradient."""
-        for name in [name for name in self.inputs if name in self.fixed and _is_integer(self.inputs[name])]:
-            whole = self.inputs[name]
-            self.inputs[name] = whole.astype(self.dtype)
-            with suppress(IndexError, TypeError, ValueError):
-                y, _ = self.forward()
-                self.fixed.remove(name)
-                with suppress(Exception):  # a broken backward pass is reported later
-                    if self.gradients(np.ones(flat(y).size))[name] is None:
-                        self.fixed.add(name)
-            if name in self.fixed:
-                self.inputs[name] = whole
+        whole = {name: x for name, x in self.inputs.items() if _is_integer(x)}
+        for name, x in whole.items():
+            self.inputs[name] = np.array(x, self.dtype)
+            try:
+                self.forward()
+            except Exception:
+                self.inputs[name] = x
+        cast = [name for name in whole if is_float(self.inputs[name])]
+        while cast:
+            with suppress(Exception):  # backward may need one whole; if it is broken, that is reported later
+                gradients = self.gradients(np.ones(self.value().size))
+                cast = [name for name in cast if gradients[name] is not None]
+                break
+            name = cast.pop()
+            self.inputs[name] = whole[name]
+        self.inputs |= {name: x for name, x in whole.items() if name not in cast}
+        self.fixed -= set(cast)
 
 
 class ModelSubject(Subject):
     """A model's total loss as a function of its parameters. `extra` holds the labels."""
 
     def _cast_integers(self) -> None:
-        self.inputs = {name: x.astype(self.dtype) if _is_integer(x) else x for name, x in self.inputs.items()}
+        self.inputs = {name: np.array(x, self.dtype) if _is_integer(x) else x for name, x in self.inputs.items()}
         self.fixed = set(self.inputs)  # `loss_and_grads` gives no dx
 
     def _has_two_passes(self) -> bool:
         return getattr(self.layer.loss_and_grads, "__func__", None) is Model.loss_and_grads
 
     def _forward(self, x: Any) -> Any:
-        labels = _own_copy(self.extra[0], self.dtype)
-        run = self.layer.loss_forward if self._has_two_passes() else self.layer.loss_and_grads
+        labels = own_copy(self.extra[0], self.dtype)
+        run = self.live.loss_forward if self._has_two_passes() else self.live.loss_and_grads
         losses, *_, cache = run(x, labels)
         return losses["total"], cache
 
     def _backward(self, dy: Any, cache: Any) -> Any:
-        grads = self.layer.loss_backward(cache) if self._has_two_passes() else cache
+        grads = self.live.loss_backward(cache) if self._has_two_passes() else cache
         return None, {name: dy * grad for name, grad in grads.items()}
 
 
-def flat(y: Any) -> np.ndarray:
-    return np.concatenate([np.ravel(leaf) for leaf in leaves(y)])
+def random_upstream(size: int, rng: np.random.Generator) -> np.ndarray:
+    """All ones would hide a wrong softmax."""
+    return rng.choice([-1.0, 1.0], size) * rng.uniform(1.1, 1.9, size) * rng.choice([0.5, 1.0], size)
 
 
-def shaped_like(y: Any, vector: np.ndarray) -> Any:
-    """The inverse of `flat`, in new arrays."""
-    shapes = [np.shape(leaf) for leaf in leaves(y)]
-    parts = np.split(vector, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
-    return rebuilt(y, (part.reshape(shape).copy() for part, shape in zip(parts, shapes, strict=True)))
-
-
-def _own_copy(x: Any, dtype: DTypeLike | None) -> Any:
-    """Arrays and floats are copied; settings such as a stride or a name pass as they are."""
-    return cast_copy(x, dtype) if hasattr(x, "dtype") or isinstance(x, float) else x
-
-
-def _is_float(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
+def _as_gradient(name: str, gradient: Any) -> np.ndarray | None:
+    if gradient is None or gradient is ...:
+        return None
+    with suppress(ValueError):  # arrays of several shapes
+        if (array := np.array(gradient)).dtype.kind in "biuf":
+            return array
+    found = f"an array of {gradient.dtype}" if hasattr(gradient, "dtype") else f"a {type(gradient).__name__}"
+    raise ContractError(f"the gradient of {name} must be one array of real numbers, but backward gives {found}.")
 
 
 def _is_integer(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind in "iu"
+    return type(x) is int or (isinstance(x, np.ndarray | np.integer) and x.dtype.kind in "iu")

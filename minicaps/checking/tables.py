@@ -9,10 +9,9 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def html_table(rows: Sequence[Sequence[str]], title: str, remarks: Sequence[str]) -> str:
+def html_table(rows: Sequence[Sequence[str]], title: str, below: str = "") -> str:
     def line(row: Sequence[str], tag: str) -> str:
         return "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row) + "</tr>"
 
     table = line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:])
-    below = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
     return f"<div><p><b>{escape(title)}</b></p><table>{table}</table>{below}</div>"

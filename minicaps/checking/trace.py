@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from minicaps.backend import to_host
-from minicaps.checking.comparison import random_upstream
-from minicaps.checking.copies import cast_copy, host_copy, intercept, leaves, rebuilt
-from minicaps.checking.subject import flat, shaped_like
+from minicaps.checking.copies import cast_copy, host_copy, intercept
+from minicaps.checking.nested import flat, leaves, rebuilt, shaped_like
+from minicaps.checking.subject import random_upstream
 from minicaps.checking.tables import html_table, text_table
 from minicaps.nn.layer import Layer
 
@@ -43,7 +43,7 @@ class Trace:
         return text_table(self._table())
 
     def _repr_html_(self) -> str:
-        return html_table(self._table(), "trace", [])
+        return html_table(self._table(), "trace")
 
     def _table(self) -> list[list[str]]:
         table = [["layer", "output", "rms y", "rms dy", "rms dx", "rms of grads", ""]]

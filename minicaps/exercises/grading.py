@@ -20,6 +20,8 @@ class Mark:
     right: bool
     cause: str | None = None
     message: str = ""
+    backward_line: int | None = None  # in the student's file
+    forward_line: int | None = None
 
 
 @dataclass

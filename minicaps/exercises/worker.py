@@ -2,6 +2,7 @@
 
 import faulthandler
 import json
+import linecache
 import re
 import runpy
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from minicaps.checking.gradcheck import gradcheck_functions
+from minicaps.checking.report import Failure
 from minicaps.checking.user_file import explain
 from minicaps.exercises.catalogue import Exercise, catalogue
 from minicaps.exercises.grading import Mark
@@ -33,16 +35,18 @@ def examine(exercise: Exercise, path: Path, seed: int | None) -> dict[str, Any]:
         backward = runpy.run_path(str(path), run_name=path.stem).get("backward")
         if not callable(backward):
             return {"problem": f"{path} defines no function backward({exercise.upstream}, cache)"}
-        return {"marks": [asdict(mark) for mark in _marks(exercise, backward, np.random.default_rng(seed))]}
+        return {"marks": [asdict(mark) for mark in _marks(exercise, backward, path, np.random.default_rng(seed))]}
     except NotImplementedError as error:
         return {"problem": f"{explain(error, path).partition(': NotImplementedError')[0]}: backward is still blank"}
     except (Exception, SystemExit) as error:
         return {"problem": explain(error, path)}
 
 
-def _marks(exercise: Exercise, backward: Callable[..., Any], rng: np.random.Generator) -> list[Mark]:
+def _marks(exercise: Exercise, backward: Callable[..., Any], path: Path, rng: np.random.Generator) -> list[Mark]:
     reference: dict[str, Any] = {"np": np}
-    exec(exercise.forward, reference)  # our own text, from sheets.toml
+    file = f"<{exercise.name}>"
+    linecache.cache[file] = 0, None, exercise.forward.splitlines(keepends=True), file  # for the checker to read
+    exec(compile(exercise.forward, file, "exec"), reference)  # our own text, from sheets.toml
     forward, marks = reference["forward"], {name: Mark(name, True) for name in exercise.gradients}
 
     def all_gradients(dy: Any, cache: Any) -> tuple[Any, ...]:
@@ -63,7 +67,7 @@ def _marks(exercise: Exercise, backward: Callable[..., Any], rng: np.random.Gene
         for name, mark in marks.items():
             checked = "input" if len(inputs) == 1 else name[1:]
             if mark.right and verdicts.get(checked) != "pass":
-                marks[name] = _wrong(name, [f for f in report.failures if f.name == checked] or report.failures)
+                marks[name] = _wrong(name, [f for f in report.failures if f.name == checked] or report.failures, path)
     return list(marks.values())
 
 
@@ -76,7 +80,7 @@ def _as_gradient(name: str, gradient: Any) -> np.ndarray:
     return np.asarray(gradient)
 
 
-def _wrong(name: str, failures: list[Any]) -> Mark:
+def _wrong(name: str, failures: list[Failure], path: Path) -> Mark:
     if not failures:
         return Mark(name, False, "inconclusive", "The check could not decide. Keep everything in float64.")
     f = failures[0]
@@ -85,7 +89,13 @@ def _wrong(name: str, failures: list[Any]) -> Mark:
     entry = (
         "" if f.index is None else f" At {list(f.index)} yours is {f.by_hand:.6g}; the true one is {f.numerical:.6g}."
     )
-    return Mark(name, False, f.cause, f"{f.message[0].upper()}{f.message[1:]}{entry}")
+    # `f.repair` would give the answer away. The forward pass is the grader's, so its line is looked up in the file.
+    lines = [line.strip() for line in linecache.getlines(str(path))]
+    backward_line = f.backward_line if f.backward_file == str(path) else None
+    forward_line = lines.index(f.forward_code) + 1 if f.forward_code in lines else None
+    message = f.message.replace(f" in line {f.forward_line}", f" in line {forward_line}" if forward_line else " in forward")
+    where = f"Line {backward_line}: " if backward_line else ""
+    return Mark(name, False, f.cause, f"{where}{message[0].upper()}{message[1:]}{entry}", backward_line, forward_line)
 
 
 def _draw(exercise: Exercise, rng: np.random.Generator) -> tuple[Any, ...]:

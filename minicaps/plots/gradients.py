@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from minicaps.checking.comparison import Point, project
-from minicaps.checking.differences import line_through
 from minicaps.checking.gradcheck import subject_of
 from minicaps.nn.checks import one_of
 from minicaps.nn.layer import Layer
@@ -23,7 +22,7 @@ def step_sizes(layer: Layer, x: Any, labels: Any = None) -> Figure:
     figure, axes = plt.subplots(figsize=(6.4, 4), layout="constrained")
     for name, array in point.subject.arrays.items():
         direction = np.asarray(rng.standard_normal(array.shape))
-        line, gradient = line_through(point.subject.value, point.y, point.dy, array, direction), point.gradients[name]
+        line, gradient = point.line(array, direction), point.gradients[name]
         with np.errstate(all="ignore"):
             numerical = np.array([(line(h)[0] - line(-h)[0]) / (2 * h) for h in steps])
         size = max(np.linalg.norm(gradient), np.nanmedian(np.abs(numerical))) or 1.0

@@ -302,7 +302,7 @@ def test_trace_marks_where_nan_starts(culprit, direction, x):
     assert repr(result).count("first NaN") == 1
 
 
-def test_a_lost_repeat_of_an_index_is_not_called_one_sample():
+def test_a_lost_repeat_of_an_index_is_overwritten():
     indices = np.array([[1, 1, 2], [0, 4, 1]])
 
     def backward(dy, E):
@@ -312,4 +312,4 @@ def test_a_lost_repeat_of_an_index_is_not_called_one_sample():
 
     for seed in range(5):
         report = mc.gradcheck_functions(lambda E: E[indices], backward, np.ones((5, 3)), seed=seed)
-        assert [failure.cause for failure in report.failures] == ["unknown"]
+        assert [failure.cause for failure in report.failures] == ["overwritten"]

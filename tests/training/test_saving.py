@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import minicaps as mc
-from minicaps.checking.copies import leaves
+from minicaps.checking.nested import leaves
 from minicaps.cli.built_in import built_in_cases
 from minicaps.files import read_tensors
 from tests.helpers import close, randomized, tiny_capsnet

@@ -1,0 +1,130 @@
+"""The small changes that undo the usual slips. One that makes every gradient right confirms its line."""
+
+import ast
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from minicaps.checking.lines.source import HOOK, hook_call
+
+_OPPOSITE: dict[type, tuple[type, ...]] = {
+    ast.Add: (ast.Sub,), ast.Sub: (ast.Add,), ast.Mult: (ast.Div, ast.MatMult), ast.Div: (ast.Mult,),
+    ast.MatMult: (ast.Mult,),
+}
+_COMPARISONS = (ast.Gt, ast.Lt, ast.GtE, ast.LtE, ast.Eq, ast.NotEq)
+_TWINS = {"sum": "mean", "mean": "sum", "max": "min", "min": "max", "argmax": "argmin", "argmin": "argmax",
+          "maximum": "minimum", "minimum": "maximum", "sin": "cos", "cos": "sin", "ones_like": "zeros_like"}
+
+
+class Edit(NamedTuple):
+    old: Any
+    new: Any
+    cause: str
+    cost: int = 0  # 0 changes what is there; more adds something, which can also make up for a slip elsewhere
+
+
+def reworded(node: Any) -> Iterator[Edit]:
+    """Changes that bring in no other value."""
+    if isinstance(node, ast.Assign) and len(node.targets) == 1 and not isinstance(node.targets[0], ast.Tuple):
+        yield Edit(node, ast.AugAssign(node.targets[0], ast.Add(), node.value), "overwritten")
+    target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
+    if isinstance(target, ast.Subscript) and isinstance(getattr(node, "op", ast.Add()), ast.Add):
+        yield Edit(node, ast.Expr(hook_call("add_at", target.value, ast.Subscript(
+            ast.Constant(HOOK), target.slice, ast.Load()), node.value)), "overwritten", 1)
+    if isinstance(node, ast.AugAssign):
+        yield Edit(node, ast.Assign([node.target], node.value), "formula")
+        for op in _OPPOSITE.get(type(node.op), ()):
+            yield Edit(node, ast.AugAssign(node.target, op(), node.value), _cause_of(op))
+    if isinstance(node, ast.BinOp):
+        for op in _OPPOSITE.get(type(node.op), ()):
+            yield Edit(node, ast.BinOp(node.left, op(), node.right), _cause_of(op))
+        if not isinstance(node.op, ast.Add | ast.Mult):
+            yield Edit(node, ast.BinOp(node.right, node.op, node.left), "sign" if isinstance(node.op, ast.Sub) else "operand")
+        for kept in (node.left, node.right):
+            yield Edit(node, kept, "formula", 1)
+    if isinstance(node, ast.UnaryOp):
+        yield Edit(node, node.operand, "sign" if isinstance(node.op, ast.USub) else "mask")
+    if isinstance(node, ast.Compare) and len(node.ops) == 1:
+        yield from (Edit(node, ast.Compare(node.left, [op()], node.comparators), "mask") for op in _COMPARISONS)
+    if isinstance(node, ast.Attribute) and node.attr in ("T", "mT"):
+        yield Edit(node, node.value, "transposed")
+    if isinstance(node, ast.Constant):
+        yield from _other_constants(node)
+    if isinstance(node, ast.Call):
+        yield from _other_calls(node)
+
+
+def extended(node: Any, is_array: bool) -> Iterator[Edit]:
+    """A value with a sign, a transpose or a constant that it lacks."""
+    if not is_array:
+        yield from (Edit(node, _expression(form, node), "operand", 1) for form in ("_ + 1", "_ - 1", "-_"))
+        return
+    yield Edit(node, _expression("-_", node), "sign", 1)
+    yield from (Edit(node, _expression(form, node), "transposed", 1) for form in ("_.T", "_.swapaxes(-1, -2)"))
+    yield from (Edit(node, _expression(form, node), "scale", 2) for form in ("2 * _", "_ / 2"))
+    yield Edit(node, _expression("_[::-1]", node), "reordered", 2)
+    yield from (Edit(node, _expression(form, node), "formula", 2) for form in ("1 - _", "1 + _", "_ - 1", "_ ** 2"))
+
+
+def scaled(node: Any, k: float) -> Edit:
+    return Edit(node, ast.BinOp(ast.Constant(k), ast.Mult(), node), "scale", 4)
+
+
+def joined(node: Any, other: Any) -> Iterator[Edit]:
+    """A value with a factor or a term that it lacks."""
+    yield from (Edit(node, ast.BinOp(node, op(), other), "missing-factor", 3) for op in (ast.Mult, ast.Div))
+    yield from (Edit(node, ast.BinOp(node, op(), other), "missing-path", 3) for op in (ast.Add, ast.Sub))
+    yield Edit(node, ast.BinOp(other, ast.Sub(), node), "missing-path", 3)
+
+
+def _other_constants(node: ast.Constant) -> Iterator[Edit]:
+    value = node.value
+    if isinstance(value, bool):
+        yield Edit(node, ast.Constant(not value), "axis")
+    elif isinstance(value, int):
+        yield from (Edit(node, ast.Constant(n), "formula") for n in {value - 1, value + 1, -value, -2, -1, 0, 1, 2, 3} - {value})
+    elif isinstance(value, float):
+        yield from (Edit(node, ast.Constant(n), "formula", 1) for n in (value - 1, value + 1, 2 * value, value / 2))
+    elif isinstance(value, str) and "->" in value:  # einsum's letters
+        for i, j in combinations(range(len(value)), 2):
+            if value[i:j + 1].isalpha():
+                yield Edit(node, ast.Constant(value[:i] + value[j] + value[i + 1:j] + value[i] + value[j + 1:]), "axis")
+
+
+def _other_calls(node: ast.Call) -> Iterator[Edit]:
+    function, arguments, keywords = node.func, node.args, node.keywords
+    for i, j in combinations(range(len(arguments)), 2):
+        swapped = [arguments[{i: j, j: i}.get(n, n)] for n in range(len(arguments))]
+        yield Edit(node, ast.Call(function, swapped, keywords), "operand")
+    if isinstance(function, ast.Name) and function.id in ("range", "reversed"):
+        yield Edit(node, _expression("reversed(list(_))", node), "reordered", 1)
+    if not isinstance(function, ast.Attribute):
+        return
+    if twin := _TWINS.get(function.attr):
+        cause = "scale" if twin in ("sum", "mean") else "formula"
+        yield Edit(node, ast.Call(ast.Attribute(function.value, twin, ast.Load()), arguments, keywords), cause)
+    if function.attr in ("transpose", "swapaxes", "t"):
+        yield Edit(node, function.value, "transposed")
+    if function.attr in ("sum", "mean"):
+        keep = ast.keyword("keepdims", ast.Constant(True))
+        given = {keyword.arg for keyword in keywords}
+        more = [[keep]] * ("keepdims" not in given)
+        if not given & {"axis", "dim"} and len(arguments) < 2:
+            more += [[ast.keyword("axis", ast.Constant(axis)), *kept] for axis in (0, 1, -1) for kept in ([], *more[:1])]
+        yield from (Edit(node, ast.Call(function, arguments, [*keywords, *added]), "axis", 1) for added in more)
+
+
+def _cause_of(op: type) -> str:
+    return "sign" if op in (ast.Add, ast.Sub) else "formula"
+
+
+def _expression(form: str, node: Any) -> Any:
+    """`form`, with `node` in place of its `_`."""
+    tree: Any = ast.parse(form, mode="eval")
+    for holder in list(ast.walk(tree)):
+        for field, value in ast.iter_fields(holder):
+            if getattr(value, "id", None) == "_":
+                setattr(holder, field, node)
+            elif field == "args" and getattr(value[0], "id", None) == "_":
+                value[0] = node
+    return tree.body

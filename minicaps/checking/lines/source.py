@@ -1,0 +1,138 @@
+"""The source of the functions that a pass runs, and a way to run them changed for a while."""
+
+import ast
+import gc
+import inspect
+import linecache
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+HOOK = "<hook>"  # a constant that stands for the hook in changed code, so that no name is added to anybody's module
+
+_LIBRARIES = {"numpy", "scipy", "torch", "cupy", "sklearn", "pandas", "numba", "IPython", "ipykernel", "typeguard"}
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    code: str
+
+
+@dataclass(eq=False)
+class Source:
+    """One function's definition, and every live function that was made from it."""
+
+    code: CodeType
+    node: ast.FunctionDef | ast.Lambda
+    lines: list[str]
+    functions: list[FunctionType]
+
+    def place(self, line: int) -> Place:
+        return Place(self.code.co_filename, line, self.lines[line - 1].strip())
+
+    def compiled(self, node: ast.FunctionDef | ast.Lambda, hook: object) -> CodeType:
+        """`node` in the same closure, and in a class of the same name for the sake of `self.__private`."""
+        free = self.code.co_freevars
+        owner = next((part for part in self.code.co_qualname.split(".")[-2::-1] if part.isidentifier()), "_")
+        shell: Any = ast.parse(f"def _({', '.join(free)}):\n class {owner}: pass")
+        shell.body[0].body[0].body = [ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
+        code = compile(shell, self.code.co_filename, "exec", dont_inherit=True)
+        for _ in range(3):  # the shell's function, its class, and then the last thing compiled in that
+            code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+        return _with_hook(code, hook)
+
+
+def sources_of(run: Callable[[], Any]) -> list[Source]:
+    """Of the user's functions that `run` calls. The library's own count only if the first one called is such."""
+    seen: dict[CodeType, dict[str, Any]] = {}
+
+    def watch(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call":
+            seen.setdefault(frame.f_code, frame.f_globals)
+
+    profiler = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        with suppress(Exception):  # what ran up to an error is wanted too
+            run()
+    finally:
+        sys.setprofile(profiler)
+    modules = {code: str(names.get("__name__")) for code, names in seen.items() if _is_readable(code, names)}
+    entry = next((module for code, module in modules.items() if code.co_name.endswith(("forward", "backward"))
+                  or not module.startswith("minicaps.")), "")
+    codes = [code for code, name in modules.items() if entry.startswith("minicaps.") or not name.startswith("minicaps.")]
+    functions = [f for f in gc.get_referrers(*codes) if inspect.isfunction(f)] if codes else []
+    trees: dict[str, ast.Module] = {}
+    found = []
+    for code in codes:
+        lines = linecache.getlines(code.co_filename, seen[code])
+        with suppress(SyntaxError, ValueError):  # no source, or a file that has changed since it was run
+            if code.co_filename not in trees:
+                trees[code.co_filename] = ast.parse("".join(lines))
+            node = _definition(trees[code.co_filename], code)
+            for loop in [part for part in ast.walk(node) if isinstance(part, ast.While)]:
+                loop.test = ast.BoolOp(ast.And(), [hook_call("may_loop"), loop.test])
+            found.append(Source(code, ast.fix_missing_locations(node), lines, [f for f in functions if f.__code__ is code]))
+    return found
+
+
+def outermost(sources: Iterable[Source]) -> list[Source]:
+    """Each once. A function that is defined inside another is changed along with it."""
+    once = {source.code: source for source in sources}
+    inner = {inner for code in once for inner in _codes_in(code)}
+    return [source for code, source in once.items() if code not in inner]
+
+
+@contextmanager
+def running(codes: dict[Source, CodeType]) -> Iterator[None]:
+    """Methods, closures and decorated functions are all reached, since the function objects stay the same."""
+    try:
+        for source, code in codes.items():
+            for function in source.functions:
+                function.__code__ = code
+        yield
+    finally:
+        for source in codes:
+            for function in source.functions:
+                function.__code__ = source.code
+
+
+def hook_call(method: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Constant(HOOK), method, ast.Load()), list(arguments), [])
+
+
+def _is_readable(code: CodeType, names: dict[str, Any]) -> bool:
+    module, file = str(names.get("__name__")), code.co_filename
+    is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in file
+    is_plumbing = module.startswith(("minicaps.checking", "minicaps.exercises", "minicaps.nn.checks", "minicaps.backend"))
+    is_function = code.co_name.isidentifier() or code.co_name == "<lambda>"
+    return is_function and not (is_standard or is_plumbing or module.partition(".")[0] in _LIBRARIES)
+
+
+def _definition(tree: ast.Module, code: CodeType) -> ast.FunctionDef | ast.Lambda:
+    """Of several lambdas on one line, the smallest that holds all of the code's instructions."""
+    starts = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
+    fitting: list[ast.FunctionDef | ast.Lambda] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            fitting += [node] * ([*node.decorator_list, node][0].lineno == code.co_firstlineno)
+        elif isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (code.co_firstlineno, code.co_name):
+            span = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+            fitting += [node] * all(span[0] <= start <= span[1] for start in starts)
+    return max(fitting, key=lambda node: node.col_offset)
+
+
+def _codes_in(code: CodeType) -> list[CodeType]:
+    return [found for inner in code.co_consts if isinstance(inner, CodeType) for found in (inner, *_codes_in(inner))]
+
+
+def _with_hook(code: CodeType, hook: object) -> CodeType:
+    return code.replace(co_consts=tuple(
+        _with_hook(c, hook) if isinstance(c, CodeType) else hook if isinstance(c, str) and c == HOOK else c
+        for c in code.co_consts
+    ))
