@@ -37,26 +37,26 @@ class Point:
 def precision_of(subject: Subject, rng: np.random.Generator) -> tuple[Precision, np.ndarray | float]:
     """With the rounding in each output, if it is float32's. Fourth differences leave little else, and noise zigzags."""
     arrays, values = list(subject.arrays.values()), [subject.value()]
-    starts, steps = [a.copy() for a in arrays], [2e-7 * typical_size(a) * rng.uniform(0.5, 1, a.shape) for a in arrays]
+    starts, steps = [a.copy() for a in arrays], [2e-6 * typical_size(a) * rng.uniform(0.5, 1, a.shape) for a in arrays]
     with suppress(ValueError, ArithmeticError, AssertionError):
-        for _ in range(9 if values[0].size + sum(a.size for a in arrays) < _MOST_WORK / 20 else 0):
+        for _ in range(14 if values[0].size + sum(a.size for a in arrays) < _MOST_WORK / 20 else 0):
             for array, step in zip(arrays, steps, strict=True):
                 array += step  # to one side, since there may be a kink here
             values.append(subject.value())
     for array, start in zip(arrays, starts, strict=True):
         array[...] = start
-    if len(values) == 10 and (moving := np.ptp(walk := np.array(values[1:], np.float64), axis=0) > 0).any():
+    if len(values) == 15 and (moving := np.ptp(walk := np.array(values[1:], np.float64), axis=0) > 0).any():
         fourth = np.diff(walk, 4, axis=0)
-        noise = np.sqrt(np.mean(fourth**2, axis=0) / 70) * (np.count_nonzero(fourth[1:] * fourth[:-1] < 0, axis=0) > 1)
-        if 1e-10 < np.median(noise[moving]) / np.abs(walk).max() < 1e-4:
-            return SINGLE, 2 * noise
+        is_noisy = np.count_nonzero(fourth[1:] * fourth[:-1] < 0, axis=0) > 2
+        if 1e-9 < np.median((np.median(np.abs(fourth), axis=0) * is_noisy)[moving]) / np.abs(walk).max() < 1e-3:
+            return SINGLE, np.sqrt(np.mean(fourth**2, axis=0) / 70) * 2
     return SINGLE if values[0].dtype == np.float32 else DOUBLE, 0.0
 
 
 class Comparison:
     """The findings on the gradient of one array at one point."""
 
-    def __init__(self, point: Point, name: str) -> None:
+    def __init__(self, point: Point, name: str, quick: bool = False) -> None:
         self.point, self.name = point, name
         self.array, self.by_hand = point.subject.arrays[name], point.gradients[name]
         self.precision = point.precision
@@ -70,8 +70,10 @@ class Comparison:
 
         is_inherited = "." in name and bool(point.subject.layer.children)
         size, most = self.array.size, _MOST_ENTRIES_IN_CONTAINER if is_inherited else _MOST_ENTRIES
-        self.every_entry = size <= _DIRECTIONS or (size <= most and size * point.work <= _MOST_WORK)
+        self.every_entry = size <= _DIRECTIONS or (not quick and size <= most and size * point.work <= _MOST_WORK)
         self._add(range(size) if self.every_entry else [self._direction() for _ in range(_DIRECTIONS)])
+        if point.precision is SINGLE and self._norm:  # uphill in every entry at once, which lifts f clear of its noise
+            self._add([np.sign(self.by_hand)])
         self.counts = Counter(finding.outcome for finding in self.findings)
         if self.counts["wrong"] and not self.every_entry:
             self._find_wrong_entries()
@@ -87,7 +89,7 @@ class Comparison:
     @property
     def error(self) -> float | None:
         """The largest difference, relative to the gradient's size."""
-        judged = self.judged()
+        judged = self.entries() if self.every_entry else self.judged()
         size = max([self._largest if self.every_entry else self._norm, *(abs(f.numerical) for _, f in judged)])
         return max(abs(f.by_hand - f.numerical) for _, f in judged) / size if judged and size else None
 
@@ -129,10 +131,11 @@ class Comparison:
 
     def _add(self, probes: Iterable[Probe]) -> None:
         for probe in probes:
-            scale = self._norm if isinstance(probe, np.ndarray) else self._largest
+            by_hand = project(self.by_hand, probe)
+            scale = max(self._norm, abs(by_hand)) if isinstance(probe, np.ndarray) else self._largest
             line, steps = self.point.line(self.array, probe), steps_for(self.array, probe, self.precision)
             self.probes.append(probe)
-            self.findings.append(judge(line, steps, project(self.by_hand, probe), scale, self.precision))
+            self.findings.append(judge(line, steps, by_hand, scale, self.precision))
 
 
 def project(gradient: np.ndarray, probe: Probe) -> float:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from minicaps.checking.comparison import CLOSE, Comparison, project
+from minicaps.checking.differences import Finding
 from minicaps.checking.nested import outputs
 from minicaps.checking.subject import BackwardError, Subject
 
@@ -34,18 +35,21 @@ def diagnose(c: Comparison) -> Diagnosis:
 
 def factor_in_words(k: float, subject: Subject, tolerance: float) -> tuple[str, str]:
     """A factor as it is best read, and a sentence on the sizes that it equals, if there are any."""
-    shapes = {name: array.shape for name, array in subject.inputs.items() if isinstance(array, np.ndarray)}
-    shape, size = next(iter(shapes.values()), ()), max(abs(k), 1 / abs(k))
-    known = [(shape[0], "the batch size: a sum and a mean are mixed up")] if shape else []
-    known += [(2, "the factor in the derivative of a square"), (prod(shape), "the number of input entries")]
-    known += [(prod(shape[1:]), "the number of entries in one sample")]
-    known += [(n, f"the size of input axis {axis}") for axis, n in enumerate(shape) if axis]
-    known += [(prod(shape[:-1]), "the number of rows"), *((n * n, "the batch size squared") for n in shape[:1])]
-    known += [(n**0.5, f"the square root of the size of input axis {axis}") for axis, n in enumerate(shape)]
-    matches = list({n: text for n, text in reversed(known) if n > 1 and abs(size / n - 1) < tolerance}.values())
+    shape = next((array.shape for array in subject.inputs.values() if isinstance(array, np.ndarray)), ())
+    size, B, known = max(abs(k), 1 / abs(k)), prod(shape[:1]), dict[float, str]()
+    for n, text in [
+        (B, "the batch size"), (prod(shape), "the number of input entries"),
+        *((n, f"the size of input axis {axis}") for axis, n in enumerate(shape)),
+        (prod(shape[1:]), "the number of entries in one sample"), (prod(shape[:-1]), "the number of rows"),
+        (prod(shape) / subject.value().size, "the number of input entries for each output"),
+        (B * B, "the batch size squared"), (prod(shape[-1:]) ** 0.5, "the square root of the last axis's size"),
+    ]:
+        known.setdefault(n, text)
+    matches = [text for n, text in known.items() if n > 1 and abs(size / n - 1) < tolerance]
+    matches += ["the factor in the derivative of a square"] * (abs(size - 2) < tolerance)
     digits = 6 if tolerance < CLOSE else 3
     factor = f"{k:.{digits}g}" + (f" = {'−' * (k < 0)}1/{size:.{digits}g}" if abs(k) < 1 and matches else "")
-    return factor, f" {size:.{digits}g} is {matches[0]}." if matches else ""
+    return factor, f" {size:.{digits}g} is {', and also '.join(matches)}." if matches else ""
 
 
 def _zero(c: Comparison) -> Diagnosis | None:
@@ -65,7 +69,7 @@ def _upstream_ignored(c: Comparison) -> Diagnosis | None:
         others = np.repeat(np.arange(len(sizes)) != place, sizes)
         if _close(c, _by_hand(c, dy * others), c.by_hand) and _explains(c, lambda _, terms, kept=others: terms @ kept):
             return "upstream-ignored", (
-                f"the gradient that arrives at output {place} never reaches this array, and the rest is right. If "
+                f"the gradient lacks all that comes back from output {place}, and the rest is right. If "
                 f"that output is meant to pass none back, say so with detached=[{place}]."
             ), ""
     return None
@@ -81,9 +85,11 @@ def _multiple(c: Comparison) -> Diagnosis | None:
     if residue >= min(max(CLOSE, tolerance), abs(k - 1) / _margin(c)) or (lone and not whole):
         return None
     if abs(k + 1) < max(CLOSE, tolerance):
-        return "sign", "the gradient is right but for its sign.", "Look for a lost minus, or a − b written as b − a."
+        return "sign", "the gradient has the wrong sign.", "Look for a lost minus, or a − b written as b − a."
     factor, why = factor_in_words(k, c.point.subject, tolerance)
-    return "scale", f"the gradient is {factor} times the true one in every entry.{why}", ""
+    return "scale", f"the gradient is {factor} times the true one in every entry.{why}", (
+        "Are a sum and a mean mixed up?" if "size" in why or "number" in why else ""
+    )
 
 
 def _transposed(c: Comparison) -> Diagnosis | None:
@@ -177,11 +183,11 @@ def _mask(c: Comparison) -> Diagnosis | None:
         return None
     if all(abs(f.numerical) <= f.error for f in wrong):
         return "mask", f"{len(wrong)} entries do not affect the output but get a gradient, and the rest are right.", (
-            "A mask from forward is missing in backward."
+            "Is a mask from forward missing, or does an index reach too many entries?"
         )
     if all(f.by_hand == 0 for f in wrong):
         return "mask", f"{len(wrong)} entries affect the output but get 0, and the rest are right.", (
-            "A mask is too strict, or a loop stops early."
+            "Is a mask too strict, or does a loop stop early?"
         )
     return None
 
@@ -212,15 +218,15 @@ def _margin(c: Comparison) -> float:
     return 100 if c.precision.tolerance <= CLOSE else 5
 
 
-def _allowance(c: Comparison) -> float:
+def _allowance(c: Comparison, findings: list[Finding]) -> float:
     """A prediction must be far closer than the hand-written gradient is to the true one."""
-    gap = max(abs(f.by_hand - f.numerical) for _, f in c.judged())
-    size = max(max(abs(f.by_hand), abs(f.numerical)) for _, f in c.judged())
+    gap = max(abs(f.by_hand - f.numerical) for f in findings)
+    size = max(max(abs(f.by_hand), abs(f.numerical)) for f in findings)
     return min(gap / _margin(c), max(CLOSE, 4 * c.precision.tolerance) * size)
 
 
 def _fits(c: Comparison, predicted: list[float], actual: list[float]) -> bool:
-    return bool(np.abs(np.subtract(predicted, actual)).max() <= _allowance(c))
+    return bool(np.abs(np.subtract(predicted, actual)).max() <= _allowance(c, [f for _, f in c.judged()]))
 
 
 def _is_right(c: Comparison, candidate: np.ndarray) -> bool:
@@ -232,5 +238,7 @@ def _explains(c: Comparison, predict: Callable[..., float]) -> bool:
     entries = c.entries()
     chosen = sorted(entries, key=lambda pair: -abs(pair[1].by_hand - pair[1].numerical))[:6]
     chosen += sorted(entries, key=lambda pair: -abs(pair[1].by_hand))[::-(-len(entries) // 16) or 1]
-    allowance, found = _allowance(c), any(f.outcome == "wrong" for _, f in chosen)
-    return found and all(abs(predict(i, c.terms(i)) - f.by_hand) <= allowance for i, f in chosen)
+    if not any(f.outcome == "wrong" for _, f in chosen):
+        return False
+    allowance = _allowance(c, [f for _, f in chosen])
+    return all(abs(predict(i, c.terms(i)) - f.by_hand) <= allowance for i, f in chosen)

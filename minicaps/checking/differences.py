@@ -18,10 +18,11 @@ class Precision(NamedTuple):
     steps: tuple[float, ...]  # in the order tried
     tolerance: float
     coarsest: float           # a difference that is less exact than this confirms nothing
+    margin: float             # how many times its estimated error a difference must be off, to refute
 
 
-DOUBLE = Precision((1e-6, 1e-4, 1e-8, 1e-2, 1e-10), 1e-6, 1e-4)
-SINGLE = Precision((4e-3, 1.6e-2, 1e-3, 6e-2, 2.5e-4, 6e-5), 5e-4, 4e-3)  # if it rounds to float32 anywhere
+DOUBLE = Precision((1e-6, 1e-4, 1e-8, 1e-2, 1e-10), 1e-6, 1e-4, 10)
+SINGLE = Precision((4e-3, 1.6e-2, 1e-3, 6e-2, 2.5e-4, 6e-5), 5e-4, 4e-3, 3)  # if it rounds to float32 anywhere
 
 
 class Estimate(NamedTuple):
@@ -91,7 +92,7 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, precisio
 
     `scale` is the size of the whole hand-written gradient, and the precision is relative to it.
     """
-    h, (_, tolerance, coarsest) = steps[0], precision
+    h, (_, tolerance, coarsest, margin) = steps[0], precision
     ends = (a, rounding), (b, _) = line(h), line(-h)
     slope = (a - b) / (2 * h)
     if abs(slope - by_hand) <= tolerance * scale and max(abs(a + b), rounding) / h < coarsest * scale:
@@ -108,7 +109,7 @@ def judge(line: Line, steps: list[float], by_hand: float, scale: float, precisio
 
     def refuted(estimates: list[Estimate]) -> Estimate | None:
         # Kinks along a direction can all but cancel in `jump` and still bend the slope, so a witness must have none.
-        against = sorted((e for e in estimates if off(e, 10)), key=lambda e: e.error)
+        against = sorted((e for e in estimates if off(e, margin)), key=lambda e: e.error)
         for p, q in combinations(against, 2):
             gap = abs(p.slope - by_hand)
             if abs(p.slope - q.slope) < 0.1 * gap and abs(p.jump) < max(coarsest * gap, 100 * p.rounding):

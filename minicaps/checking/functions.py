@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaps.checking.copies import own_copy
-from minicaps.checking.names import gradient_of
 from minicaps.checking.nested import is_float, leaves, named, outputs, parts, rebuilt
 from minicaps.checking.owners import learned_arrays, owner_of, stored_gradients
 from minicaps.checking.returned import assigned
@@ -16,6 +15,8 @@ from minicaps.checking.subject import Foreign, UncheckableError
 from minicaps.nn.layer import Grads
 
 _CACHE = re.compile(r"\w*(cache|ctx|context|saved|memo|tape)\w*", re.IGNORECASE)
+_UPSTREAM = re.compile(r"[dg][a-z]?\d?|(d_|d[a-z]_|dnext|dout|grad|delta|upstream)\w*|\w+_(grad|bar)", re.IGNORECASE)
+_RATES = ("lr", "learning_rate", "eta")  # of a backward pass that also updates its weights
 
 
 class Reading(NamedTuple):
@@ -29,6 +30,10 @@ class Reading(NamedTuple):
         return self.arguments[:1] == ("dy",) and (self.outputs, self.arguments[1:]) in (
             (1, ("cache",)), (None, ()), (None, tuple(f"input {i}" for i in range(len(self.arguments) - 1)))
         )
+
+    def __str__(self) -> str:
+        returned = {None: "no cache", 1: "one output and then its cache"}.get(self.outputs, f"{self.outputs} outputs and a cache")
+        return f"forward was taken to return {returned}, and backward was given ({', '.join(self.arguments)})."
 
 
 class Functions(Foreign):
@@ -57,7 +62,7 @@ class Functions(Foreign):
     def backward(self, dy: Any, cache: Any) -> tuple[Any, Grads]:
         x, y, saved = cache
         inputs = rebuilt(self.pattern, iter(x))
-        values = {"dy": dy, "the output": y, "cache": saved[0] if len(saved) == 1 else saved}
+        values = {"dy": dy, "the output": y, "a learning rate of 0": 0.0, "cache": saved[0] if len(saved) == 1 else saved}
         for word, several in ("dy", dy), ("cache", saved), ("input", inputs):
             values |= {f"{word} {i}": part for i, part in enumerate(several if isinstance(several, tuple) else ())}
         result = self.backward_function(*(values[key] for key in self.reading.arguments))
@@ -97,24 +102,24 @@ class Functions(Foreign):
 
     def _contexts(self, result: Any, takes: list[str]) -> Iterator[tuple[int | None, tuple[str, ...]]]:
         """How many outputs there may be, each with what `backward` may take beside their gradients."""
-        m = len(result) if isinstance(result, tuple) else 0
-        known = {"y": "the output", "out": "the output", "output": "the output"}
+        m, last = (len(result), result[-1]) if isinstance(result, tuple) and result else (0, None)
+        known = dict.fromkeys(("y", "out", "output"), "the output") | dict.fromkeys(_RATES, "a learning rate of 0")
         known |= {name: f"input {i}" for i, name in enumerate(self.names)}
-        by_name = tuple(known[name] for name in takes if name in known)
-        is_cached = m > 1 and (any(map(_CACHE.fullmatch, takes)) or not any(map(is_float, leaves(result[-1]))))
+        has_several_upstreams = len(takes) > 1 and all(map(_UPSTREAM.fullmatch, takes[:2]))
+        may_be_output = is_float(last) and not any(map(_CACHE.fullmatch, takes))
         if m == 2:
             yield 1, ("cache",)
-        if m == 2 and len(takes) == 2:  # two outputs, and no cache? Only if the names say so
-            is_cached |= not (takes[1] in self.names or gradient_of(takes[1])) or parts(result[1]) is not None
-        if not is_cached:
-            yield from [(None, by_name)] * bool(by_name)
+            may_be_output &= len(takes) != 2 or takes[1] in self.names or has_several_upstreams
+        if m < 2 or may_be_output:
+            if by_name := tuple(known[name] for name in takes if name in known):
+                yield None, by_name
             yield None, tuple(f"input {i}" for i in range(len(self.names)))
-        if m > 2:
-            yield m - 1, ("cache",)
+            yield None, ()
+        if m > 2 and is_float(last) and not has_several_upstreams:
             yield 1, tuple(f"cache {i}" for i in range(m - 1))
             yield 1, ("cache",)
-        if not is_cached:
-            yield None, ()
+        if m > 2:
+            yield m - 1, ("cache",)
 
 
 def argument_names(function: Callable[..., Any], count: int, skip: int = 0) -> list[str]:

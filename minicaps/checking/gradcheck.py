@@ -60,7 +60,7 @@ def gradcheck_functions(
             functions.reading = reading
             found = _check(functions, tuple(leaves(inputs)), None, seed, detached, explain)
             if reading.arguments and not reading.is_usual:
-                found.notes.append(Note("", "reading", f"backward was given: {', '.join(reading.arguments)}."))
+                found.notes.append(Note("", "reading", str(reading)))
             return found
 
         misfit = {}  # a reading that passes is the right one; failing that, one under which backward runs

@@ -116,7 +116,8 @@ class LayerCheck:
             if faults:
                 self._fail(faults[0][0], None if faults[0][0].cause == "missing" else faults[-1][1].subject)
                 continue
-            comparisons = [Comparison(point, name) for point in points]
+            comparisons = [Comparison(given, name)]
+            comparisons += [Comparison(point, name, quick=comparisons[0].gap > _NEAR) for point in points[1:]]
             if wrong := [c for c in comparisons if c.verdict == "fail"]:
                 self._judge_wrong(comparisons, wrong)
             else:
@@ -231,7 +232,7 @@ class LayerCheck:
 
     def _result(self, name: str, verdict: str, at_points: list[Comparison]) -> Result:
         first, errors = at_points[0], [error for c in at_points if (error := c.error) is not None]
-        count, kinks = first.counts.total(), max(c.counts["kink"] for c in at_points)
+        count, kinks = first.array.size if first.every_entry else first.counts.total(), max(c.counts["kink"] for c in at_points)
         return Result(self.path, self.kind, name, verdict, count * first.every_entry, count * (not first.every_entry),
                       kinks, max(errors, default=None))
 

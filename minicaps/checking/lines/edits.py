@@ -1,6 +1,7 @@
 """The small changes that undo the usual slips. One that makes every gradient right confirms its line."""
 
 import ast
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -40,14 +41,16 @@ def reworded(node: Any) -> Iterator[Edit]:
             yield Edit(node, ast.BinOp(node.left, op(), node.right), _cause_of(op))
         if not isinstance(node.op, ast.Add | ast.Mult):
             yield Edit(node, ast.BinOp(node.right, node.op, node.left), "sign" if isinstance(node.op, ast.Sub) else "operand")
-        for kept in (node.left, node.right):
-            yield Edit(node, kept, "formula", 1)
+        for kept, dropped in (node.left, node.right), (node.right, node.left):
+            yield Edit(node, kept, "formula", not isinstance(dropped, ast.Constant))
     if isinstance(node, ast.UnaryOp):
         yield Edit(node, node.operand, "sign" if isinstance(node.op, ast.USub) else "mask")
     if isinstance(node, ast.Compare) and len(node.ops) == 1:
         yield from (Edit(node, ast.Compare(node.left, [op()], node.comparators), "mask") for op in _COMPARISONS)
     if isinstance(node, ast.Attribute) and node.attr in ("T", "mT"):
         yield Edit(node, node.value, "transposed")
+    if isinstance(node, ast.Tuple | ast.List):  # of results, of axes, or of names to unpack into
+        yield from (Edit(node, type(node)(parts, node.ctx), "operand") for parts in _exchanged(node.elts))
     if isinstance(node, ast.Constant):
         yield from _other_constants(node)
     if isinstance(node, ast.Call):
@@ -61,9 +64,18 @@ def extended(node: Any, is_array: bool) -> Iterator[Edit]:
         return
     yield Edit(node, _expression("-_", node), "sign", 1)
     yield from (Edit(node, _expression(form, node), "transposed", 1) for form in ("_.T", "_.swapaxes(-1, -2)"))
-    yield from (Edit(node, _expression(form, node), "scale", 2) for form in ("2 * _", "_ / 2"))
+    yield from (Edit(node, _expression(form, node), "scale", 4) for form in ("2 * _", "_ / 2"))
     yield Edit(node, _expression("_[::-1]", node), "reordered", 2)
     yield from (Edit(node, _expression(form, node), "formula", 2) for form in ("1 - _", "1 + _", "_ - 1", "_ ** 2"))
+
+
+def replaced_throughout(statement: Any, node: Any, other: str) -> Iterator[Edit]:
+    """A value that a formula has twice is mistaken twice, as in x * (1 - x) for y * (1 - y)."""
+    formula, text = getattr(statement, "value", None) or getattr(statement, "body", None), ast.unparse(node)
+    same = [part for part in ast.walk(formula) if ast.unparse(part) == text] if isinstance(formula, ast.expr) else []
+    if len(same) > 1 and same[0] is node:
+        pattern = rf"(?<![\w.'\"]){re.escape(text)}(?!\w)"
+        yield Edit(formula, ast.parse(re.sub(pattern, other, ast.unparse(formula)), mode="eval").body, "operand", 1)
 
 
 def scaled(node: Any, k: float) -> Edit:
@@ -93,9 +105,7 @@ def _other_constants(node: ast.Constant) -> Iterator[Edit]:
 
 def _other_calls(node: ast.Call) -> Iterator[Edit]:
     function, arguments, keywords = node.func, node.args, node.keywords
-    for i, j in combinations(range(len(arguments)), 2):
-        swapped = [arguments[{i: j, j: i}.get(n, n)] for n in range(len(arguments))]
-        yield Edit(node, ast.Call(function, swapped, keywords), "operand")
+    yield from (Edit(node, ast.Call(function, others, keywords), "operand") for others in _exchanged(arguments))
     if isinstance(function, ast.Name) and function.id in ("range", "reversed"):
         yield Edit(node, _expression("reversed(list(_))", node), "reordered", 1)
     if not isinstance(function, ast.Attribute):
@@ -112,6 +122,10 @@ def _other_calls(node: ast.Call) -> Iterator[Edit]:
         if not given & {"axis", "dim"} and len(arguments) < 2:
             more += [[ast.keyword("axis", ast.Constant(axis)), *kept] for axis in (0, 1, -1) for kept in ([], *more[:1])]
         yield from (Edit(node, ast.Call(function, arguments, [*keywords, *added]), "axis", 1) for added in more)
+
+
+def _exchanged(parts: list[Any]) -> Iterator[list[Any]]:
+    return ([parts[{i: j, j: i}.get(n, n)] for n in range(len(parts))] for i, j in combinations(range(len(parts)), 2))
 
 
 def _cause_of(op: type) -> str:

@@ -70,8 +70,9 @@ def stories(truth: Truth, name: str, gradient: np.ndarray) -> list[Story]:
 def likeliest(found: list[Story], truth: Truth, suspects: Suspects, step: Place | None) -> Story | None:
     """Along one chain all fit. Prefer a use of the value whose gradient is wrong, and then the last named one."""
     meant = {use.key[0] for value in suspects.meant for use in truth.uses(value)}
-    if len({story.value.site.place for story in found}) > 1:
-        found = [story for story in found if story.operand or not story.is_whole or story.value.site.place == step]
+    if step:  # a story of the line that makes the value says no more than that its gradient is wrong
+        found = [story for story in found if story.value.site.place == step or not (story.value.is_new and story.value.key[0] in meant)]
+    found = [story for story in found if story.operand or not story.is_whole or story.value.site.place == step]
     return max(found, default=None, key=lambda story: (
         story.value.site.place == step, story.value.key[0] in meant, not story.value.is_new, story.value.time
     ))
@@ -83,7 +84,7 @@ def step_between(review: Review, suspects: Suspects) -> Place | None:
     starts = {use for value in suspects.meant for use in truth.uses(value)}
     feeding = [parent for value in suspects.unproven for parent in value.parents if review.is_judged(parent)]
     matched = {value for parent in feeding for value in review.matches(parent)}
-    ends = matched - starts or {truth.values[-1]}
+    ends = matched - starts or {value for value in truth.values if np.array_equal(np.ravel(value.array), truth.bench.y)}
     upstream = ancestors(ends, lambda value: value not in starts and value not in ends and value.array is not None)
     reached = set(starts - matched)
     for value in upstream:

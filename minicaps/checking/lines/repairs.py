@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
@@ -18,6 +19,7 @@ from minicaps.checking.lines.suspects import Suspects
 from minicaps.checking.lines.taps import Site, loaded
 
 _BUDGET = 1.5e6  # in the units of `Bench.cost`
+_SHARED = re.compile(r"(self|ctx)\.\w+(\['\w+'\])?|[A-Z_]{2,}")  # what forward reads, and backward could too
 
 
 class Repair(NamedTuple):
@@ -35,7 +37,7 @@ class Workshop:
         self.wanted = [name, *(other for other in arrays if other != name and self._is_right(other, now.get(other)))]
         if review.run.error:
             self.wanted = list(arrays)
-        self.left = _BUDGET
+        self.left, self.other_dy = _BUDGET, self.bench.dy * self.bench.direction(self.bench.dy.size, 3)
 
     def repairs(self, suspects: Suspects) -> list[Repair]:
         """The best for each line that has one, the best first. Lines that the numbers cannot tell apart tie."""
@@ -44,6 +46,7 @@ class Workshop:
         copies = {v.site.statement for v in suspects.possible if v in self.review.carriers and _is_copy(v.site.statement)}
         statements |= copies
         everything = _latest(self.review.run.values)
+        at_hand = _latest(v for v in self.bench.forward if _SHARED.fullmatch(v.site.text)) | everything
         near = {site: value for site, value in everything.items() if site.statement in statements}
         possible = {value.site.statement for value in suspects.possible}
         results = [value for value in self.review.run.values if value.is_assigned and value.array is not None]
@@ -58,7 +61,7 @@ class Workshop:
         for number, (sites, kind) in enumerate(rounds):
             if number in (2, 5) and any(repair.edit.cost == 0 and place in suspects.places for place, repair in found.items()):
                 break
-            for site, edit in sorted(kind(sites, everything), key=lambda pair: pair[1].cost):
+            for site, edit in sorted(kind(sites, at_hand), key=lambda pair: pair[1].cost):
                 place = site.source.place(_line_of(edit, site))
                 if (place not in found or edit.cost < found[place].edit.cost) and self._mends(site.source, edit):
                     found[place] = _described(edit, site, place)
@@ -82,24 +85,27 @@ class Workshop:
                     factors = (1 + lack, 1 / (1 - lack / 2) if lack != 2 else 0)  # as a factor, and as a divisor
                     yield from ((site, edits.scaled(site.node, float(f"{k:.7g}"))) for k in factors if 1e-6 < abs(k) < 1e6)
 
-    def _gradients(self, source: Source, edit: Edit) -> dict[str, Any]:
+    def _gradients(self, source: Source, edit: Edit, dy: np.ndarray | None = None) -> dict[str, Any]:
         self.left -= 300 + self.bench.cost + len(self.review.run.values) / 2
         if self.left > 0:
             with suppress(Exception), _applied(source, edit), running({source: source.compiled(source.node, self.bench.hook)}):
-                return self.bench.gradients()
+                return self.bench.gradients(dy=dy)
         return {}
 
     def _mends(self, source: Source, edit: Edit) -> bool:
-        gradients = self._gradients(source, edit)
-        given = [name for name in self.wanted if gradients.get(name) is not None or not self.review.run.error]
-        return bool(given) and all(self._is_right(name, gradients.get(name)) for name in given)
+        for dy in (self.bench.dy, self.other_dy):
+            gradients = self._gradients(source, edit, dy)
+            given = [name for name in self.wanted if gradients.get(name) is not None or not self.review.run.error]
+            if not given or not all(self._is_right(name, gradients.get(name), dy) for name in given):
+                return False
+        return True
 
-    def _is_right(self, name: str, gradient: Any) -> bool:
+    def _is_right(self, name: str, gradient: Any, dy: np.ndarray | None = None) -> bool:
         if gradient is None or gradient.shape != self.bench.subject.arrays[name].shape:
             return False
         scale = max(float(np.linalg.norm(gradient)), 1e-3)
         return np.isfinite(scale) and all(
-            abs(self.bench.along(gradient, k) - self.truth.of_input(name, k)) <= 5 ** (not self.truth.is_single) * self.truth.tolerance * scale
+            abs(self.bench.along(gradient, k) - self.truth.of_input(name, k, dy)) <= 5 ** (not self.truth.is_single) * self.truth.tolerance * scale
             for k in range(3)
         )
 
@@ -126,7 +132,7 @@ def _small(sites: dict[Site, Any], everything: dict[Site, Value]) -> Iterator[tu
         for node in _own_nodes(statement):
             yield from ((site, edit) for edit in edits.reworded(node))
     for site, value in sites.items():
-        if not site.assigns and not site.is_opened or (value and value.array is not None and not site.assigns):
+        if not site.assigns and not site.is_opened:
             is_array = value is None or value.array is not None
             if is_array or isinstance(site.node, ast.Name | ast.Attribute):
                 yield from ((site, edit) for edit in edits.extended(site.node, is_array))
@@ -139,6 +145,7 @@ def _replacements(sites: dict[Site, Any], everything: dict[Site, Value]) -> Iter
             for other, kind in _operands(site, everything).items():
                 if other != site.text and (is_loose or value is None or kind == (value.array is not None) or not np.ndim(value.array) and not kind):
                     yield site, Edit(site.node, ast.parse(other, mode="eval").body, "operand")
+                    yield from ((site, edit) for edit in edits.replaced_throughout(site.statement, site.node, other))
 
 
 def _additions(sites: dict[Site, Any], everything: dict[Site, Value]) -> Iterator[tuple[Site, Edit]]:
@@ -156,8 +163,8 @@ def _additions(sites: dict[Site, Any], everything: dict[Site, Value]) -> Iterato
 
 def _operands(site: Site, everything: dict[Site, Value]) -> dict[str, bool]:
     """What else the function has at hand, and whether each is an array."""
-    return {other.text: value.array is not None for other, value in everything.items()
-            if other.source is site.source and _is_operand(other) and (value.array is not None or value.is_number)}
+    return {other.text: value.array is not None for other, value in reversed(everything.items())
+            if (other.source is site.source or _SHARED.fullmatch(other.text)) and (_is_operand(other) or other.source is not site.source) and (value.array is not None or value.is_number)}
 
 
 def _is_operand(site: Site) -> bool:
@@ -174,10 +181,12 @@ def _own_nodes(statement: Any) -> Iterator[ast.AST]:
 
 
 def _described(edit: Edit, site: Site, place: Place) -> Repair:
-    """A number alone says little, so it is shown within the call or the operation around it."""
+    """A number, or a name that the line has twice, is shown within the operation around it."""
     around = [node for node in ast.walk(site.statement) if any(part is edit.old for part in ast.walk(node))]
     is_number = isinstance(getattr(edit.old, "operand", edit.old), ast.Constant)
-    shown = next((n for n in around[-2::-1] if isinstance(n, ast.BinOp | ast.Call | ast.Subscript)), None) if is_number else None
+    is_unclear = is_number or [ast.unparse(node) for node in _own_nodes(site.statement)].count(ast.unparse(edit.old)) > 1
+    operations = (node for node in around[-2::-1] if isinstance(node, ast.BinOp | ast.Call | ast.Subscript | ast.Compare))
+    shown = next(operations, None) if is_unclear else None
     is_index = any(getattr(outer, "slice", None) is inner for outer, inner in pairwise(around))
     cause = "axis" if is_index or (is_number and isinstance(shown, ast.Call)) else edit.cause
     before = ast.unparse(shown or edit.old)
@@ -195,7 +204,7 @@ def _applied(source: Source, edit: Edit, guarded: bool = True) -> Iterator[None]
     new = edit.new
     if isinstance(new, ast.AugAssign) and edit.cause == "overwritten":  # a = a + b writes into nothing new
         new = ast.Assign([new.target], ast.BinOp(loaded(new.target), new.op, new.value))
-    elif guarded and isinstance(new, ast.expr):
+    elif guarded and isinstance(new, ast.expr) and not isinstance(getattr(new, "ctx", None), ast.Store):
         new = hook_call("own", new)
     elif guarded and isinstance(new, ast.Assign):
         new = ast.Assign(new.targets, hook_call("own", new.value))

@@ -113,7 +113,7 @@ class Search:
         story, repair, cause, finding = found.story, found.repair, failure.cause, failure.message
         is_structural = cause in ("raises", "shape", "not-finite")
         if repair and repair.cause == "overwritten" and cause != "one-sample" and not is_structural:
-            cause, finding = "overwritten", "this line overwrites a gradient that it should add to."
+            cause, finding = "overwritten", wording.of_cause("overwritten")
         elif cause == "unknown" or (cause == "overwritten" and story):
             cause = (story and story.cause) or found.cause or (repair and repair.cause) or "unknown"
             finding = finding if cause == "unknown" else ""
@@ -125,13 +125,17 @@ class Search:
             sentences = [first_wrong] if found.cause == failure.cause and inside else [finding, first_wrong]
         if story and not (story.is_whole and story.k and any(sentences)) and cause != "overwritten":
             sentences.append(wording.of_story(story, self.subject))
+        if cause == "raises" and suspects.wrong.array is None:
+            sentences.append(wording.of_shapes(suspects.wrong))
         backward = found.places[0] if len(found.places) == 1 else None
         if backward and not any(sentences):
-            sentences = ["this line does not give the gradient that forward calls for."]
+            sentences = [wording.of_cause(cause)]
         is_told = repair or story or (backward and cause == "unknown")
         sentences += [wording.of_places(found.places), "" if is_told and any(sentences) else advice, found.right_values]
 
-        failure = replace(failure, cause=cause, message=" ".join(filter(None, sentences)))
+        first, *later = filter(None, sentences)
+        first = first.replace(f" (line {backward.line})", "") if backward else first
+        failure = replace(failure, cause=cause, message=" ".join([first, *(text[0].upper() + text[1:] for text in later)]))
         if backward:
             failure = replace(failure, backward_file=backward.file, backward_line=backward.line, backward_code=backward.code,
                               repair=repair and wording.of_repair(repair))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minicaps.checking.contract import same
 from minicaps.checking.lines.bench import nudging
 from minicaps.checking.lines.recording import Value, ancestors
 from minicaps.checking.lines.review import Review
@@ -28,8 +29,9 @@ def result_of(review: Review, name: str) -> Value | None:
     values, error = review.run.values, review.run.error
     if error is None:
         gradient = review.run.gradients[name]
-        return next((v for v in values[::-1] if v.array is not None and v.array.shape == gradient.shape
-                     and np.array_equal(v.array, gradient, equal_nan=True)), None)
+        equal = [v for v in values[::-1] if v.array is not None and np.array_equal(v.array, gradient, equal_nan=True)]
+        returned = (v for v in equal[:6] if not same(review.bench.gradients(nudging(v.key, 1 + 0 * gradient))[name], gradient))
+        return next(returned, next(iter(equal), None))  # two gradients may be equal by mistake
     for frame, line in list(walk_tb(error.__traceback__))[::-1]:
         there = [site for site in review.bench.sites if site.source.code.co_filename == frame.f_code.co_filename
                  and site.statement.lineno <= line <= site.statement.end_lineno and not isinstance(site.node, ast.arg)]
@@ -59,7 +61,7 @@ class Tracer:
         for value in values:
             if not spoilt.isdisjoint(value.parents):
                 spoilt.add(value)
-            elif review.wrong_by_role(value) and not self._leads_to(value, proven):
+            elif review.wrong_by_role(value) and not self._leads_to(value, proven) and not self._has_partner(value):
                 spoilt.add(value)
                 self.first_wrong.append(value)
 
@@ -68,6 +70,19 @@ class Tracer:
         later = [other for other in proven if other.time > value.time and other.array is not value.array]
         return value in self.cleared and not self.review.is_misplaced(value) and self.review.bench.sways(value, later)
 
+    def _has_partner(self, value: Value) -> bool:
+        """A right part of a gradient is not wrong if the rest is passed back beside it, and joins it later."""
+        review, spoilt = self.review, {value}
+        if not review.is_right(value):
+            return False
+        for later in review.run.values[value.time:]:
+            if not spoilt.isdisjoint(later.parents):
+                spoilt.add(later)
+                beside = [p for p in later.parents if p not in spoilt and p in review.carriers and p not in self.cleared]
+                if any(np.any(p.array) and not review.is_right(p) and p not in review.upstream for p in beside):
+                    return True
+        return False
+
     def suspects(self, result: Value, meant: list[Value]) -> Suspects:
         review, before, wrong = self.review, ancestors([result]), result
         by_role = [value for value in before if value in self.first_wrong]
@@ -75,7 +90,7 @@ class Tracer:
             wrong = next(v for v in before if v.array is not None and not np.isfinite(v.array).all() and v.is_new)
             meant = []
         elif by_role:
-            wrong = min(by_role, key=review.is_right)  # a right term may be passed back apart from the others
+            wrong = by_role[0]
             meant = review.meant_by_role(wrong)
         possible = ancestors([wrong])
         by_name = next((v for v in possible if v not in self.cleared and review.wrong_by_name(v)), None)
@@ -132,6 +147,8 @@ def _where_assigned(value: Value) -> Value:
             made = same[-1]
             if made.is_new or not isinstance(made.site.node, ast.Call):
                 break
+        if isinstance(same[-1].site.node, ast.arg) and not same[-1].parents:  # what backward was given is right
+            break
         value = same[-1]
     return value
 

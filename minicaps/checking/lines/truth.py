@@ -12,7 +12,7 @@ import numpy as np
 
 from minicaps.checking.differences import Precision, typical_size
 from minicaps.checking.lines.bench import Bench, nudging
-from minicaps.checking.lines.hook import Tap, untouched
+from minicaps.checking.lines.hook import Tap
 from minicaps.checking.lines.recording import Value, floats
 from minicaps.checking.names import plain
 from minicaps.checking.nested import last_word
@@ -41,7 +41,7 @@ class Truth:
         self.sizes = {size for size, _ in self.equal}
         self.at = {value.key: value for value in self.values}
         self.gradient, self.of_size, self.motion = cache(self._gradient), cache(self._of_size), cache(self._motion)
-        self.of_input, self.movers = cache(self._of_input), cache(self._movers)
+        self.response, self.movers = cache(self._response), cache(self._movers)
 
     def print(self, array: Any) -> tuple[int, float]:
         return array.size, self.bench.along(np.clip(array, -1e300, 1e300))
@@ -95,8 +95,13 @@ class Truth:
         size = typical_size(self.bench.subject.arrays[name])
         return self.slope(lambda h: self.with_input_moved(name, k, h, make_tap()), size)
 
-    def _of_input(self, name: str, k: int) -> float:
-        return self.through(name, k, lambda: untouched)
+    def of_input(self, name: str, k: int, dy: np.ndarray | None = None) -> float:
+        """The true gradient of an input, along a direction."""
+        return float((self.bench.dy if dy is None else dy) @ self.response(name, k))
+
+    def _response(self, name: str, k: int) -> np.ndarray:
+        array = self.bench.subject.arrays[name]
+        return self.bench.subject.derivative(array, self.bench.direction(array.size, k), self.step)
 
     def _gradient(self, value: Value) -> np.ndarray:
         if value.site.assigns and not value.is_new and value.parents and value.parents[-1].is_new:

@@ -1,6 +1,7 @@
 """What the search found, in a student's words."""
 
 import ast
+import re
 
 import numpy as np
 
@@ -14,11 +15,33 @@ from minicaps.checking.names import listed
 from minicaps.checking.subject import Subject
 
 _LONGEST = 60
+_OF_CAUSE = {
+    "sign": "a sign in this line is wrong.",
+    "scale": "a constant factor in this line is wrong.",
+    "transposed": "this line lacks a transpose, or has one too many.",
+    "axis": "an axis or an index in this line is wrong.",
+    "operand": "this line uses one value where it needs another.",
+    "missing-factor": "a factor is missing from this line.",
+    "missing-path": "a term is missing from this line.",
+    "overwritten": "this line overwrites a gradient that it should add to.",
+    "mask": "the condition in this line picks the wrong entries.",
+    "reordered": "this line takes things in the wrong order.",
+}
 
 
 def quoted(value: Value) -> str:
     text = value.site.text
     return f"`{text if len(text) <= _LONGEST else text[:_LONGEST - 1] + '…'}`"
+
+
+def of_cause(cause: str) -> str:
+    return _OF_CAUSE.get(cause, "this line computes a wrong value, though all that it starts from is right.")
+
+
+def of_shapes(raised: Value) -> str:
+    """The arrays that a statement had read when it raised."""
+    shapes = {quoted(v): v.array.shape for v in raised.parents if v.array is not None and not v.is_new and v.array.ndim}
+    return f"There, {listed([f'{name} is {shape}' for name, shape in shapes.items()])}." if shapes else ""
 
 
 def of_first_wrong(wrong: Value, at: Value | None, finding: str | None) -> str:
@@ -28,9 +51,10 @@ def of_first_wrong(wrong: Value, at: Value | None, finding: str | None) -> str:
         return f"{start}."
     if np.size(at.array) != np.size(wrong.array):
         return f"{start}: it has shape {np.shape(wrong.array)}, and {quoted(at)} has {np.shape(at.array)}."
-    if finding is None:
-        return f"{start}: it should be the gradient at {quoted(at)}, and is not."
-    return f"{start}: it should be the gradient at {quoted(at)}, but {finding.replace('the gradient is', 'it is', 1)}"
+    is_misused = not (wrong.is_new or wrong.site.assigns)
+    start = f"{quoted(wrong)} is used here as" if is_misused else f"{start}: it should be"
+    end = f"but {re.sub('^the gradient ', 'it ', finding)}" if finding else "and is not that."
+    return f"{start} the gradient at {quoted(at)}, {end}"
 
 
 def of_story(story: Story, subject: Subject) -> str:
