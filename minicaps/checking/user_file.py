@@ -54,7 +54,7 @@ def _checks(namespace: dict[str, Any], module: str) -> Iterator[tuple[str, Calla
         for number, entry in enumerate(namespace["CHECKS"], 1):
             if not isinstance(entry, tuple | list) or len(entry) < 2:
                 raise ValueError(f"entry {number} of CHECKS is no tuple of a layer and its input. {_HOW}")
-            check: Any = gradcheck_functions if inspect.isfunction(entry[0]) else gradcheck
+            check: Any = gradcheck_functions if callable(entry[1]) else gradcheck
             yield f"{number}. {getattr(entry[0], '__name__', type(entry[0]).__name__)}", partial(check, *entry)
         return
     layers = {name: value for name, value in namespace.items() if isinstance(value, Layer)}

@@ -183,7 +183,7 @@ def _own_nodes(statement: Any) -> Iterator[ast.AST]:
 def _described(edit: Edit, site: Site, place: Place) -> Repair:
     """A number, or a name that the line has twice, is shown within the operation around it."""
     around = [node for node in ast.walk(site.statement) if any(part is edit.old for part in ast.walk(node))]
-    is_number = isinstance(getattr(edit.old, "operand", edit.old), ast.Constant)
+    is_number = isinstance(getattr(getattr(edit.old, "operand", edit.old), "value", None), int | str)
     is_unclear = is_number or [ast.unparse(node) for node in _own_nodes(site.statement)].count(ast.unparse(edit.old)) > 1
     operations = (node for node in around[-2::-1] if isinstance(node, ast.BinOp | ast.Call | ast.Subscript | ast.Compare))
     shown = next(operations, None) if is_unclear else None

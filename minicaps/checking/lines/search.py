@@ -118,12 +118,12 @@ class Search:
             cause = (story and story.cause) or found.cause or (repair and repair.cause) or "unknown"
             finding = finding if cause == "unknown" else ""
 
-        sentences = [finding]
+        sentences, inside = [finding], None
         if not is_result and suspects.wrong.array is not None and (found.at or suspects.wrong.site.assigns):
             inside = found.finding if found.cause == cause or not story else None
             first_wrong = wording.of_first_wrong(suspects.wrong, found.at, inside)
             sentences = [first_wrong] if found.cause == failure.cause and inside else [finding, first_wrong]
-        if story and not (story.is_whole and story.k and any(sentences)) and cause != "overwritten":
+        if story and not (story.k and (inside or (story.is_whole and any(sentences)))) and cause != "overwritten":
             sentences.append(wording.of_story(story, self.subject))
         if cause == "raises" and suspects.wrong.array is None:
             sentences.append(wording.of_shapes(suspects.wrong))

@@ -15,6 +15,10 @@ from minicaps.checking.names import listed
 from minicaps.checking.subject import Subject
 
 _LONGEST = 60
+_OPERATORS: dict[type, tuple[str, str]] = {
+    ast.Add: ("+", "plus"), ast.Sub: ("-", "minus"), ast.Mult: ("*", "multiplied by"), ast.Div: ("/", "divided by"),
+    ast.MatMult: ("@", "@"),
+}
 _OF_CAUSE = {
     "sign": "a sign in this line is wrong.",
     "scale": "a constant factor in this line is wrong.",
@@ -30,8 +34,7 @@ _OF_CAUSE = {
 
 
 def quoted(value: Value) -> str:
-    text = value.site.text
-    return f"`{text if len(text) <= _LONGEST else text[:_LONGEST - 1] + '…'}`"
+    return _code(value.site.node)
 
 
 def of_cause(cause: str) -> str:
@@ -76,8 +79,23 @@ def of_repair(repair: Repair) -> str:
                 "index_add_ in PyTorch, the gradient is right.")
     if repair.edit.cause == "overwritten":
         return "With += in place of =, the gradient is right."
-    before, after = repair.texts
-    return f"With `{after}` in place of `{before}`, the gradient is right."
+    return f"{_change(repair)}, the gradient is right."
+
+
+def _change(repair: Repair) -> str:
+    old, new = repair.edit.old, repair.edit.new
+    if isinstance(new, ast.BinOp) and new.left is old and isinstance(new.right, ast.Name | ast.Attribute | ast.Subscript):
+        return f"With {_code(old)} {_OPERATORS[type(new.op)][1]} {_code(new.right)}"
+    if isinstance(old, ast.BinOp) and (new is old.left or new is old.right):
+        return f"Without {_code(old.right if new is old.left else old.left)} in {_code(old)}"
+    if isinstance(old, ast.BinOp) and isinstance(new, ast.BinOp) and new.left is old.left:
+        return f"With {_OPERATORS[type(new.op)][0]} in place of the {_OPERATORS[type(old.op)][0]} before {_code(old.right)}"
+    return "With `{1}` in place of `{0}`".format(*repair.texts)
+
+
+def _code(node: ast.AST) -> str:
+    text = ast.unparse(node)
+    return f"`{text if len(text) <= _LONGEST else text[:_LONGEST - 1] + '…'}`"
 
 
 def of_right_values(review: Review, wrong: Value, line: Place) -> str:
