@@ -2,55 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 
-from minicaps.checking.differences import DOUBLE, SINGLE, Finding, Line, Precision, Probe, judge, line_through, steps_for, typical_size
-from minicaps.checking.subject import Subject
+from minicaps.checking.differences import SINGLE, Finding, Probe, judge, steps_for
+from minicaps.checking.points import Point
 
 CLOSE = 1e-4  # of the gradient's size: about what an epsilon, or float32 in backward alone, does to it
+NEAR = 0.02   # an error up to this may come from an approximation
 _DIRECTIONS = 3
 _MOST_ENTRIES = 1024
 _MOST_ENTRIES_IN_CONTAINER = 16  # its children's arrays have had their own checks
 _MOST_WORK = 2e7          # entries checked × numbers that one forward pass reads and writes
-
-
-class Point:
-    """A subject where it now stands, with a random upstream gradient."""
-
-    def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
-        subject.settle()
-        self.subject, self.rng, self.y = subject, rng, subject.value()
-        self.dy = subject.upstream(subject.forward()[0], rng)
-        self.gradients = subject.gradients(self.dy)
-        arrays = (*subject.inputs.values(), *subject.layer.params.values())
-        self.work = self.y.size + sum(a.size for a in arrays if isinstance(a, np.ndarray))
-        sizes = [np.abs(g).max(initial=0) for g in self.gradients.values() if g is not None and np.isfinite(g).all()]
-        self.negligible = 1e-6 * max([1.0, *sizes])
-        self.precision, self.noise = precision_of(subject, rng)
-
-    def line(self, array: np.ndarray, probe: Probe) -> Line:
-        return line_through(self.subject.value, self.y, self.dy, array, probe, self.noise)
-
-
-def precision_of(subject: Subject, rng: np.random.Generator) -> tuple[Precision, np.ndarray | float]:
-    """With the rounding in each output, if it is float32's. Fourth differences leave little else, and noise zigzags."""
-    arrays, values = list(subject.arrays.values()), [subject.value()]
-    starts, steps = [a.copy() for a in arrays], [2e-6 * typical_size(a) * rng.uniform(0.5, 1, a.shape) for a in arrays]
-    with suppress(ValueError, ArithmeticError, AssertionError):
-        for _ in range(14 if values[0].size + sum(a.size for a in arrays) < _MOST_WORK / 20 else 0):
-            for array, step in zip(arrays, steps, strict=True):
-                array += step  # to one side, since there may be a kink here
-            values.append(subject.value())
-    for array, start in zip(arrays, starts, strict=True):
-        array[...] = start
-    if len(values) == 15 and (moving := np.ptp(walk := np.array(values[1:], np.float64), axis=0) > 0).any():
-        fourth = np.diff(walk, 4, axis=0)
-        is_noisy = np.count_nonzero(fourth[1:] * fourth[:-1] < 0, axis=0) > 2
-        if 1e-9 < np.median((np.median(np.abs(fourth), axis=0) * is_noisy)[moving]) / np.abs(walk).max() < 1e-3:
-            return SINGLE, np.sqrt(np.mean(fourth**2, axis=0) / 70) * 2
-    return SINGLE if values[0].dtype == np.float32 else DOUBLE, 0.0
 
 
 class Comparison:

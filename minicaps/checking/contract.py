@@ -1,14 +1,14 @@
 """The checks that differences cannot make."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minicaps.checking.errors import BackwardError, UncheckableError
 from minicaps.checking.nested import flat, is_float, leaves, outputs, shaped_like
-from minicaps.checking.subject import BackwardError, Foreign, ModelSubject, Subject
+from minicaps.checking.subject import Foreign, ModelSubject, Subject
 from minicaps.nn.layer import Layer, grads_without_dx
 
 
@@ -18,6 +18,34 @@ class Fault(NamedTuple):
     message: str
 
 
+def unfit_output(subject: Subject, y: Any) -> Fault | None:
+    """The output must be real, finite, and the same each time."""
+    if not (parts := outputs(y)) or not flat(y).size:
+        raise UncheckableError(f"forward returned {y!r:.40} as its output, so there is nothing to differentiate.")
+    if unknown := set(subject.detached) - set(range(len(parts))):
+        raise UncheckableError(f"detached holds {unknown.pop()!r}, but the outputs go from 0 to {len(parts) - 1}.")
+    if (value := flat(y)).dtype.kind == "c":
+        return Fault("output", "complex", "complex outputs are unsupported: return the real and imaginary parts apart.")
+    if not np.isfinite(value).all():
+        for name in [name for name, x in subject.inputs.items() if is_float(x) and not np.isfinite(x).all()]:
+            raise UncheckableError(f"{name} holds NaN or infinity, and so the output does.")
+        return Fault("output", "not-finite", "forward gives NaN or infinity here. trace() shows where it starts.")
+    if same(value, flat(subject.forward()[0])):
+        return None
+    fresh = subject.again()
+    if not same(value, flat(fresh.forward()[0])):
+        raise UncheckableError(
+            "a second forward pass gives another output, from random numbers that cannot be replayed: draw them from "
+            "one np.random.Generator that is made outside forward."
+        )
+    if not all(same(fresh.layer.params[name], p) for name, p in subject.again().layer.params.items()):
+        return None  # `changes` names the parameter
+    return Fault("input", "stateful", (
+        "a second forward pass on the same input gives another output, so the layer keeps something between calls. "
+        "Start it anew in each call, or keep it in `state`."
+    ))
+
+
 def changes(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
     """What each pass writes into, though its caller may still need it. The cache is backward's own to use up."""
     x = subject.argument()
@@ -25,7 +53,7 @@ def changes(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
     y, cache = subject.forward(x)
     watched = _watched(subject, x, subject.live)
     for name in _changed(before, watched):
-        yield Fault(name, "mutates", f"forward changes {name} in place.")
+        yield Fault(name, "mutates", f"forward changes {name} in place")
 
     dy = shaped_like(y, subject.upstream(y, rng))
     more = {"the upstream gradient": outputs(dy), "the output": outputs(y)}
@@ -33,7 +61,7 @@ def changes(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
     subject.backward(dy, cache)
     for name in _changed(before, _watched(subject, x, subject.live) | more):
         first = next(iter(subject.arrays), "input")
-        yield Fault(name if name in watched else first, "mutates", f"backward changes {name} in place.")
+        yield Fault(name if name in watched else first, "mutates", f"backward changes {name} in place")
 
 
 def inconsistencies(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
@@ -80,32 +108,6 @@ def malformed(subject: Subject, name: str, gradient: np.ndarray | None) -> Fault
     return None
 
 
-def statistics(subject: Subject, rng: np.random.Generator) -> Iterator[int]:
-    """Outputs that are plainly for logging: a number or a row beside a larger array, whose upstream gradient backward
-    neither uses nor gives a name."""
-    y, _ = subject.forward()
-    sizes = [np.size(part) for part in outputs(y)]
-    for place, part in enumerate(outputs(y)):
-        if np.squeeze(part).ndim > 1 or sizes[place] == max(sizes) or not is_float(part) or place in subject.detached:
-            continue
-        y, cache = subject.forward()
-        dy = shaped_like(y, subject.upstream(y, rng) * np.repeat(np.arange(len(sizes)) == place, sizes))
-        names: set[str] = set()
-
-        def watch(frame: Any, event: str, _: Any, own: Any = outputs(dy)[place], names: set[str] = names) -> None:
-            if event == "return" and not frame.f_globals.get("__name__", "").startswith(("minicaps.", "numpy.")):
-                names.update(name for name, value in frame.f_locals.items() if value is own and name[0] != "_")
-
-        profiler = sys.getprofile()
-        sys.setprofile(watch)
-        try:
-            gradients = subject.backward(dy, cache)
-        finally:
-            sys.setprofile(profiler)
-        if not names and not any(np.any(g) for g in gradients.values()):
-            yield place
-
-
 def habits(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
     """What a right gradient does not rule out, and may be meant: topics and messages."""
     x = subject.argument()
@@ -119,8 +121,8 @@ def habits(subject: Subject, rng: np.random.Generator) -> Iterator[tuple[str, st
         pairs = zip(y_before, outputs(subject.forward(x)[0]), strict=True)
         if any(not same(a[1:], b[1:]) for a, b in pairs if a.ndim > 1 and len(a) == len(first)):
             yield "mixes-samples", (
-                "changing one row of the input changes other rows of the output. Batch normalisation and attention "
-                "do that on purpose; elsewhere it usually means a sum or a softmax over the wrong axis."
+                "changing one row of the input changes other rows of the output. Batch normalisation, attention and "
+                "recurrence do that on purpose; elsewhere it usually means a sum or a softmax over the wrong axis."
             )
         if not subject.isolated and any(_differing(expected, subject.backward(shaped_like(y, dy), cache))):
             yield "kept-state", (

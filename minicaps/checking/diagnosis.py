@@ -12,10 +12,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minicaps.checking.comparison import CLOSE, Comparison, project
+from minicaps.checking.comparison import CLOSE, NEAR, Comparison, project
 from minicaps.checking.differences import Finding
+from minicaps.checking.errors import BackwardError
 from minicaps.checking.nested import outputs
-from minicaps.checking.subject import BackwardError, Subject
+from minicaps.checking.subject import Subject
 
 Diagnosis: TypeAlias = tuple[str, str, str]  # cause, finding, advice
 
@@ -25,7 +26,7 @@ def diagnose(c: Comparison) -> Diagnosis:
         with suppress(ValueError, IndexError, TypeError, BackwardError):  # a trial that cannot run explains nothing
             if found := rule(c):
                 return found
-    if c.gap <= 0.02:
+    if c.gap <= NEAR:
         return "unknown", f"the gradient is close, but off by {c.gap:.0e} of its size.", (
             "An approximation or a rounded constant in only one of the two passes does that, and so does a small term."
         )
@@ -42,11 +43,10 @@ def factor_in_words(k: float, subject: Subject, tolerance: float) -> tuple[str, 
         *((n, f"the size of input axis {axis}") for axis, n in enumerate(shape)),
         (prod(shape[1:]), "the number of entries in one sample"), (prod(shape[:-1]), "the number of rows"),
         (prod(shape) / subject.value().size, "the number of input entries for each output"),
-        (B * B, "the batch size squared"), (prod(shape[-1:]) ** 0.5, "the square root of the last axis's size"),
+        (B * B, "the batch size squared"), *((n**0.5, "the square root of the last size") for n in shape[-1:] if n != 4),
     ]:
         known.setdefault(n, text)
     matches = [text for n, text in known.items() if n > 1 and abs(size / n - 1) < tolerance]
-    matches += ["the factor in the derivative of a square"] * (abs(size - 2) < tolerance)
     digits = 6 if tolerance < CLOSE else 3
     factor = f"{k:.{digits}g}" + (f" = {'−' * (k < 0)}1/{size:.{digits}g}" if abs(k) < 1 and matches else "")
     return factor, f" {size:.{digits}g} is {', and also '.join(matches)}." if matches else ""
@@ -88,7 +88,8 @@ def _multiple(c: Comparison) -> Diagnosis | None:
         return "sign", "the gradient has the wrong sign.", "Look for a lost minus, or a − b written as b − a."
     factor, why = factor_in_words(k, c.point.subject, tolerance)
     return "scale", f"the gradient is {factor} times the true one in every entry.{why}", (
-        "Are a sum and a mean mixed up?" if "size" in why or "number" in why else ""
+        "Are a sum and a mean mixed up?" if "size" in why or "number" in why else
+        "Is there a square, whose derivative has a 2?" if abs(max(k, 1 / k) - 2) < tolerance else ""
     )
 
 

@@ -11,6 +11,8 @@ from minicaps.backend import to_host
 Probe: TypeAlias = int | np.ndarray  # one entry, by its flat index, or a direction
 Line: TypeAlias = Callable[[float], tuple[float, float]]  # h -> f(θ + h·probe) − f(θ), and its rounding error
 
+OUT_OF_DOMAIN = ValueError, ArithmeticError, AssertionError  # what forward may raise after a step
+
 
 class Precision(NamedTuple):
     """What differences can do with a forward pass. All are relative, to an array's entries or to its gradient."""
@@ -53,7 +55,7 @@ def line_through(
         array[where] = start + h * direction
         try:
             moved = value() - y  # before the sum, so that outputs that stay put add no rounding
-        except (ValueError, ArithmeticError, AssertionError):  # the step left the layer's domain
+        except OUT_OF_DOMAIN:
             return np.nan, np.nan
         finally:
             array[where] = start
@@ -65,7 +67,7 @@ def line_through(
 def steps_for(array: np.ndarray, probe: Probe, precision: Precision) -> list[float]:
     """Powers of two, which add to an entry almost without rounding."""
     size = typical_size(array)
-    own = size if isinstance(probe, np.ndarray) else abs(array.flat[probe]) or size
+    own = size if isinstance(probe, np.ndarray) else float(np.nan_to_num(abs(array.flat[probe]), posinf=0)) or size
     steps = [step * size for step in precision.steps]
     for other in (own, 1.0):  # for an entry far smaller than its neighbours, and for an array of tiny numbers
         if not 1e-2 < other / size < 1e2:
@@ -74,7 +76,9 @@ def steps_for(array: np.ndarray, probe: Probe, precision: Precision) -> list[flo
 
 
 def typical_size(array: np.ndarray) -> float:
-    return float(np.abs(array.flat[:: max(1, array.size // 997)]).mean()) or float(np.abs(array).max()) or 1.0
+    """Of a sample of its entries. A mask's −∞ counts as 0."""
+    sample = np.nan_to_num(np.abs(array.flat[:: max(1, array.size // 997)]), posinf=0)
+    return float(sample.mean()) or float(np.nan_to_num(np.abs(array), posinf=0).max()) or 1.0
 
 
 def estimate(line: Line, h: float, ends: tuple[tuple[float, float], ...] | None = None) -> Estimate:

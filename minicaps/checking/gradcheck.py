@@ -1,5 +1,6 @@
 """`gradcheck` and its other forms."""
 
+import inspect
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 
 from minicaps.backend import to_host
 from minicaps.checking.copies import Replay, intercept
+from minicaps.checking.errors import UncheckableError
 from minicaps.checking.functions import Functions
 from minicaps.checking.nested import is_array, is_float, leaves, rebuilt
+from minicaps.checking.omissions import of_detached
 from minicaps.checking.one_layer import LayerCheck
+from minicaps.checking.readings import Reading
 from minicaps.checking.report import Note, Report, Result
-from minicaps.checking.subject import ModelSubject, Subject, UncheckableError
+from minicaps.checking.subject import Foreign, ModelSubject, Subject
 from minicaps.checking.torch_function import TorchFunction, as_numpy, function_class, is_tensor
 from minicaps.nn.checks import check_finite
 from minicaps.nn.layer import Layer, join
@@ -31,7 +35,9 @@ def gradcheck(layer: Any, x: Any, labels: Any = None, *, seed: int = 0, detached
         return _check(layer, x, labels, seed, detached)
     if function := function_class(layer):
         return _check_torch(function, tuple(x) if isinstance(x, list) else inputs, seed, detached)
-    if not isinstance(layer, type) and hasattr(layer, "forward") and hasattr(layer, "backward"):
+    if isinstance(layer, type) and not isinstance(inspect.getattr_static(layer, "forward", None), staticmethod):
+        raise TypeError(f"expected an instance, such as {layer.__name__}(...), got the class itself")
+    if hasattr(layer, "forward") and hasattr(layer, "backward"):
         return gradcheck_functions(layer.forward, layer.backward, *inputs, seed=seed, detached=detached)
     raise TypeError(
         "expected an instance of a subclass of Layer, an object with forward and backward, or a "
@@ -54,22 +60,22 @@ def gradcheck_functions(
         _admit(inputs)
         with _undisturbed(forward):
             functions = Functions(forward, backward, inputs)
-            readings = functions.readings(inputs)
 
-        def check(reading: Any, explain: bool) -> Report:
+        def check(reading: Reading, explain: bool) -> Report:
             functions.reading = reading
-            found = _check(functions, tuple(leaves(inputs)), None, seed, detached, explain)
-            if reading.arguments and not reading.is_usual:
-                found.notes.append(Note("", "reading", str(reading)))
+            unserved = [place for place in functions.unserved if place not in detached]
+            found = _check(functions, tuple(leaves(inputs)), None, seed, [*detached, *unserved], explain)
+            found.notes += [Note("", "reading", str(reading))] * (not reading.is_usual)
+            found.notes += [Note("", "detached", of_detached(place)) for place in unserved[:3]]
             return found
 
         misfit = {}  # a reading that passes is the right one; failing that, one under which backward runs
-        for reading in readings if len(readings) > 1 else ():
+        for reading in functions.readings if len(functions.readings) > 1 else ():
             if trial := check(reading, explain=False):
                 return trial
             causes = {failure.cause for failure in trial.failures}
             misfit[reading] = not causes or "raises" in causes, "shape" in causes
-        report = check(min(readings, key=lambda reading: misfit.get(reading, ())), explain=True)
+        report = check(min(functions.readings, key=lambda reading: misfit.get(reading, ())), explain=True)
     return report
 
 
@@ -87,6 +93,10 @@ def assert_gradients(
 def subject_of(layer: Layer, x: Any, labels: Any) -> Subject:
     x = to_host(x) if isinstance(x, list) and not all(hasattr(part, "dtype") and part.ndim for part in x) else x
     _admit(x)
+    for array in () if isinstance(layer, Foreign) else [to_host(part) for part in leaves(x) if is_array(part)]:
+        check_finite(np.atleast_1d(array))
+        if not array.size:
+            raise ValueError(f"expected an input with entries, got shape {array.shape}")
     if labels is None:
         return Subject(layer, x, ())
     if hasattr(layer, "loss_and_grads"):
@@ -156,16 +166,11 @@ def _undisturbed(source: Any) -> Iterator[None]:
 
 
 def _admit(x: Any) -> None:
-    for place, part in enumerate(leaves(x)):
+    for part in leaves(x):
         if is_tensor(part):
-            raise UncheckableError("tensors are checked only through a torch.autograd.Function: pass NumPy arrays.")
+            raise UncheckableError("code on tensors can be checked only as the methods of a torch.autograd.Function.")
         if isinstance(part, complex) or (is_array(part) and to_host(part).dtype.kind == "c"):
             raise UncheckableError("complex inputs are unsupported: pass their real and imaginary parts as two arrays.")
-        if is_array(part):
-            array = np.atleast_1d(to_host(part))
-            check_finite(np.where(array == -np.inf, 0, array) if place else array)  # a mask may hold −∞
-            if not array.size:
-                raise ValueError(f"expected an input with entries, got shape {array.shape}")
 
 
 def _lists_as_arrays(x: Any) -> Any:

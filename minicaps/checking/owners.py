@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from minicaps.checking.copies import own_copy
 from minicaps.checking.names import gradient_of, plain
 from minicaps.checking.nested import is_float, named
 
@@ -21,35 +20,44 @@ def owner_of(forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
     return owner if _is_instance(owner) and getattr(backward, "__self__", None) is owner else None
 
 
-def learned_arrays(forward: Any, inputs: tuple[Any, ...]) -> dict[str, np.ndarray]:
-    """The owner's arrays that are no gradients, and that a forward pass leaves as they are."""
-    arrays, trial = _arrays(forward.__self__), own_copy(forward, None)
-    before = _arrays(trial.__self__)
+def learned(owner: Any, trial: Any, inputs: tuple[Any, ...]) -> tuple[dict[str, np.ndarray], set[str]]:
+    """The owner's arrays that are no gradients and that forward leaves alone, and the names of other such numbers.
+
+    `trial` is the forward method of a copy, and has run once. The others are plain floats, or were made by that run.
+    """
+    given, first = _numbers(owner), _numbers(trial.__self__)
     trial(*inputs)
-    after, gradients = _arrays(trial.__self__), [path for path in arrays if _described(path, arrays) is not None]
-    kept = {
-        id(array): path for path, array in reversed(arrays.items())  # one name for each array
-        if path not in gradients and after.get(path) is before[path] and np.array_equal(array, after[path])
+    second = _numbers(trial.__self__)
+    steady = [path for path, x in first.items() if second.get(path) is x and _described(path, first) is None]
+    arrays = {
+        id(given[path]): path for path in reversed(steady)  # one name for each array
+        if isinstance(given.get(path), np.ndarray) and np.array_equal(given[path], second[path])
     }
-    return {path: array for path, array in arrays.items() if path in kept.values()}
+    others = {path for path in steady if not isinstance(given.get(path), np.ndarray)}
+    return {path: given[path] for path in steady if path in arrays.values()}, others
 
 
-def stored_gradients(owner: Any, params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def stored_gradients(owner: Any, params: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """After a backward pass. `dW`, `grad_W`, `grads['W']` and `W.grad` are all the gradient of W."""
-    arrays, names = _arrays(owner), {id(array): name for name, array in params.items()}
+    numbers, names = _numbers(owner), {id(array): name for name, array in params.items()}
     found, strays = {}, []
-    for path, gradient in arrays.items():
-        if (of := _described(path, arrays)) is not None:
-            found[names.get(id(arrays[of]), "")] = gradient
+    for path, gradient in numbers.items():
+        if (of := _described(path, numbers)) is not None:
+            found[names.get(id(numbers[of]), of)] = gradient
         elif path not in params and re.search(r"\bd[WwBb]\d*\b|grad", path):
             strays.append(gradient)
     for gradient in strays:  # `dW` beside `weights`: the shape must leave no doubt
-        fits = [name for name, p in params.items() if name not in found and p.shape == gradient.shape]
+        fits = [name for name, p in params.items() if name not in found and p.shape == np.shape(gradient)]
         found |= dict.fromkeys(fits if len(fits) == 1 else (), gradient)
-    return {name: gradient for name, gradient in found.items() if name}
+    return found
 
 
-def _described(path: str, arrays: dict[str, np.ndarray]) -> str | None:
+def stored_for(owner: Any, inputs: list[str]) -> dict[str, Any]:
+    """Gradients of the inputs that were kept and not returned, as `dinputs` is."""
+    return {path: x for path, x in _numbers(owner).items() if set(gradient_of(path)) & set(inputs)}
+
+
+def _described(path: str, arrays: dict[str, Any]) -> str | None:
     """The array whose gradient `path` is, by its name."""
     words = _words(path)
     marked = [word for word in words if not _GRADIENTS.fullmatch(word)]
@@ -68,16 +76,18 @@ def _words(path: str) -> list[str]:
     return [word.strip("_") for word in re.findall(r"\w+", path)]
 
 
-def _arrays(owner: Any, prefix: str = "", around: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
-    found = {}
-    for attribute, value in vars(owner).items():
+def _numbers(owner: Any, prefix: str = "", around: tuple[int, ...] = ()) -> dict[str, Any]:
+    """Its floats and arrays of floats, and those of the objects that it holds."""
+    state, found = object.__getstate__(owner), {}  # a pair, if there are slots
+    for attribute, value in (item for part in (state if isinstance(state, tuple) else [state]) for item in (part or {}).items()):
         for path, leaf in named(value, prefix + attribute).items():
-            if isinstance(leaf, np.ndarray) and is_float(leaf):
+            if is_float(leaf):
                 found[path] = leaf
             elif _is_instance(leaf) and id(leaf) not in (*around, id(owner)):
-                found |= _arrays(leaf, f"{path}.", (*around, id(owner)))
+                found |= _numbers(leaf, f"{path}.", (*around, id(owner)))
     return found
 
 
 def _is_instance(x: Any) -> bool:
-    return hasattr(x, "__dict__") and not (inspect.isclass(x) or inspect.ismodule(x) or inspect.isroutine(x))
+    has_attributes = hasattr(x, "__dict__") or bool(getattr(x, "__slots__", ()))
+    return has_attributes and not (inspect.isclass(x) or inspect.ismodule(x) or inspect.isroutine(x))

@@ -2,8 +2,9 @@
 
 import json
 import re
+import sys
 import textwrap
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from itertools import groupby
 from pathlib import PurePath
@@ -33,6 +34,10 @@ class Failure:
     backward_code: str | None = None  # the text of those lines
     forward_code: str | None = None
     repair: str | None = None         # a small change to the wrong line that was tried, and works
+
+    def _at(self, side: str, file: str, line: int, code: str) -> "Failure":
+        place: dict[str, Any] = {f"{side}_file": file, f"{side}_line": line, f"{side}_code": code}
+        return replace(self, **place)
 
 
 @dataclass(frozen=True)
@@ -146,9 +151,10 @@ def _quotes(f: Failure) -> list[list[str]]:
 
 
 def _file_label(file: str) -> str:
-    """A notebook's cell has a name that means nothing to its user."""
-    name = PurePath(file).name
-    return "" if name.startswith("<") or PurePath(file).stem.isdigit() else f"{name}, "
+    """A notebook's cell goes by its number."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return f"{cell[1]}, " if cell else "" if file.startswith("<") else f"{PurePath(file).name}, "
 
 
 def worst(verdicts: list[str]) -> str:

@@ -1,32 +1,43 @@
 """Which of the gradients that a function returns belongs to which array."""
 
+import ast
+import inspect
 import re
+import textwrap
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from minicaps.checking.errors import ContractError
 from minicaps.checking.names import gradient_of, plain
 from minicaps.checking.nested import is_float, last_word, leaves, named, parts
-from minicaps.checking.subject import ContractError
 
 _TARGET = re.compile(r"t|y|y_?true|targets?|labels?|truth", re.IGNORECASE)
 _PREDICTION = re.compile(r"y|p|y_?(pred|hat)|pred\w*|out\w*|logits?|scores?|probs?", re.IGNORECASE)
 
 
-def assigned(result: Any, arguments: dict[str, Any], others: dict[str, Any], settings_at: list[int]) -> list[Any]:
+def assigned(
+    result: Any, names: list[str], arguments: dict[str, Any], others: dict[str, Any], whole_numbers: list[int]
+) -> list[Any]:
     """A gradient for each leaf of `arguments`, and then of `others`. See `Foreign` for None and `...`.
 
-    Gradients go by their keys if they have any, then by place, and by shape where some are left out.
+    Gradients go by their keys if they have any, then by place, and where some are left out by `names` or by shape.
     """
     arrays = {path: leaf for name, x in arguments.items() for path, leaf in named(x, name).items()}
-    settings = {path for i, path in enumerate(arrays) if i in settings_at}
+    settings = {path for i, path in enumerate(arrays) if i in whole_numbers}
     arrays |= others
     several = result if isinstance(result, tuple | list) else (result,)
     if len(arguments) == 1 and not others and (isinstance(result, list) or len(several) != 1):
         several = (result,)  # the parts of one argument's gradient
     found: dict[str, Any] = {}
-    if len(several) == len(arguments) and not others and all(map(_alike, several, arguments.values())):
+    is_named = all(_called(name, list(arrays)) for name in names) and all(parts(g) is None for g in several)
+    if is_named and len(names) == len(several) < len(arrays):
+        found = _match(dict(zip(names, several, strict=True)), arrays, settings)
+    elif len(several) == len(arguments) and not others and all(map(_alike, several, arguments.values())):
         for gradient, (name, x) in zip(several, arguments.items(), strict=True):
+            gradient = np.array(gradient) if isinstance(gradient, list) and parts(x) is None else gradient
             found |= {name: gradient} if parts(x) is None else _match(gradient, named(x, name), settings)
     else:
         found = _match(result, arrays, settings)
@@ -35,6 +46,15 @@ def assigned(result: Any, arguments: dict[str, Any], others: dict[str, Any], set
         if any(found.get(path) is not None for path in inside):
             found = dict.fromkeys(inside, ...) | found
     return [found.get(path) for path in arrays]
+
+
+def returned_names(backward: Callable[..., Any]) -> list[str]:
+    """`dW` and `db` if it ends with `return dW, db`."""
+    with suppress(OSError, TypeError, SyntaxError, AttributeError):  # no source, or another kind of ending
+        function: Any = ast.parse(textwrap.dedent(inspect.getsource(backward))).body[0]
+        returned = function.body[-1].value
+        return [node.id for node in getattr(returned, "elts", [returned]) if gradient_of(node.id)]
+    return []
 
 
 def _alike(gradient: Any, x: Any) -> bool:
@@ -51,11 +71,11 @@ def _match(result: Any, arrays: dict[str, Any], settings: set[str]) -> dict[str,
             unnamed.append(gradient)
         elif (owner := _called(key, [name for name in arrays if name not in found])) is not None:
             found[owner] = gradient
-        elif gradient is not None:
-            raise ContractError(f"backward gives a gradient called {key!r}, but the arrays are {', '.join(arrays)}.")
+    if not found and not unnamed and result:  # other keys may hold the gradients of values on the way
+        raise ContractError(f"the keys that backward gives name none of the arrays {', '.join(arrays)}.")
     free = [name for name in arrays if name not in found]
     if len(unnamed) > len(free):
-        raise ContractError(f"backward gives {len(unnamed)} gradients for {len(free)} inputs.")
+        raise ContractError(f"backward gives {len(unnamed)} gradients, but the arrays are {', '.join(free)}.")
     if len(unnamed) == len(free):
         return found | dict(zip(free, unnamed, strict=True))
     if len(unnamed) == 1 and len(free) > 1 and _TARGET.fullmatch(free[0]) and _PREDICTION.fullmatch(free[1]):

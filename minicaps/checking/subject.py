@@ -1,6 +1,6 @@
 """The thing under test, seen as a repeatable function from named arrays to one flat vector."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,21 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minicaps.checking.copies import Replay, host_copy, intercept, own_copy
+from minicaps.checking.differences import typical_size
+from minicaps.checking.errors import BackwardError, ContractError, UncheckableError
 from minicaps.checking.nested import flat, is_float, leaves, named, outputs, parts, rebuilt, shaped_like
 from minicaps.nn.layer import Layer
 from minicaps.nn.model import Model
-
-
-class ContractError(Exception):
-    """`backward` did not return what the contract asks for."""
-
-
-class UncheckableError(Exception):
-    """Its one sentence says why no gradient can be compared."""
-
-
-class BackwardError(Exception):
-    """`backward` raised the error that is this one's cause."""
 
 
 class Foreign(Layer):
@@ -34,6 +24,8 @@ class Foreign(Layer):
     title: str
     input_names: list[str]
     keeps_state = False
+    takes_upstream = True
+    unchecked: Sequence[str] = ()  # numbers that got a gradient in the last backward pass, but cannot be nudged
 
 
 class Subject:
@@ -149,18 +141,18 @@ class Subject:
         with intercept([(path, part) for path, part in self.layer.walk() if path in waiting], "forward", substitute):
             return flat(self.forward()[0])
 
-    def moved(self, array: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """`value()` with one of the arrays moved for a while."""
+    def moved(self, array: np.ndarray, step: np.ndarray, run: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+        """`value()`, or `run()`, with one of the arrays moved for a while."""
         start = array.copy()
         try:
             array += step.reshape(array.shape)
-            return self.value()
+            return (run or self.value)()
         finally:
             array[...] = start
 
     def derivative(self, array: np.ndarray, direction: np.ndarray, step: float = 1e-6) -> np.ndarray:
         """The Jacobian times a flat direction, by one central difference."""
-        h = step * (np.abs(array).mean() or 1)
+        h = step * typical_size(array)
         return (self.moved(array, h * direction).astype(np.float64) - self.moved(array, -h * direction)) / (2 * h)
 
     def _forward(self, x: Any) -> Any:

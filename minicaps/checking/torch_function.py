@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from minicaps.checking.functions import argument_names
+from minicaps.checking.errors import ContractError
 from minicaps.checking.nested import is_float, leaves, named, rebuilt
-from minicaps.checking.subject import ContractError, Foreign
+from minicaps.checking.readings import argument_names
+from minicaps.checking.subject import Foreign
 from minicaps.nn.layer import Grads
 
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from minicaps.checking.errors import UncheckableError
 from minicaps.checking.gradcheck import gradcheck, gradcheck_functions
-from minicaps.checking.report import Report
+from minicaps.checking.report import Note, Report, Result
 from minicaps.nn.layer import Layer
 
 _HOW = (
@@ -36,6 +37,8 @@ def check_file(path: Path) -> dict[str, Report]:
         sys.path.remove(str(path.parent))
     if not reports:
         raise ValueError(f"{path} defines no layer, and no forward and backward functions. {_HOW}")
+    if all(report.notes and report.notes[0].topic == "no-input" for report in reports.values()):
+        raise ValueError(f"{path}: {next(iter(reports.values())).notes[0].message}")
     return reports
 
 
@@ -65,11 +68,22 @@ def _checks(namespace: dict[str, Any], module: str) -> Iterator[tuple[str, Calla
                 raise ValueError(f"{name} needs arguments. {_HOW}")
             layers[name] = value()
     for name, layer in layers.items():
-        yield name, partial(gradcheck, layer, *_inputs(namespace, name, layer.forward))
-    for name, forward in namespace.items():
-        backward = namespace.get(name.replace("forward", "backward"))
-        if "forward" in name and inspect.isfunction(forward) and inspect.isfunction(backward):
-            yield name, partial(gradcheck_functions, forward, backward, *_inputs(namespace, name, forward))
+        yield name, partial(_guessing, partial(gradcheck, layer), namespace, name, layer.forward)
+    for backward_name, backward in namespace.items():
+        names = (backward_name.replace("backward", "forward"), backward_name.replace("backward", "").strip("_"))
+        name = next((name for name in names if inspect.isfunction(namespace.get(name))), backward_name)
+        if name != backward_name and inspect.isfunction(backward):
+            check = partial(gradcheck_functions, namespace[name], backward)
+            yield name, partial(_guessing, check, namespace, name, namespace[name])
+
+
+def _guessing(check: Callable[..., Report], namespace: dict[str, Any], name: str, forward: Callable[..., Any]) -> Report:
+    """One pair whose inputs are not known does not stop the others."""
+    try:
+        inputs = _inputs(namespace, name, forward)
+    except UncheckableError as error:
+        return Report([Result("", name, "input", "inconclusive")], notes=[Note("", "no-input", str(error))])
+    return check(*inputs)
 
 
 def _required(function: Callable[..., Any]) -> list[str]:
@@ -93,4 +107,4 @@ def _inputs(namespace: dict[str, Any], name: str, forward: Callable[..., Any]) -
             reason = f"a random one gave: {error}"
         else:
             return [x]
-    raise ValueError(f"cannot tell what input {name} needs ({reason}). {_HOW}")
+    raise UncheckableError(f"cannot tell what input {name} needs ({reason}). {_HOW}")

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from minicaps.checking.comparison import Point, project
+from minicaps.checking.comparison import project
 from minicaps.checking.gradcheck import subject_of
+from minicaps.checking.points import Point
 from minicaps.nn.checks import one_of
 from minicaps.nn.layer import Layer
 

@@ -1,23 +1,29 @@
 """A subject whose two passes can be run with taps in them, within a budget."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minicaps.checking.contract import same
+from minicaps.checking.errors import BackwardError
 from minicaps.checking.lines.hook import Hook, Tap, untouched
 from minicaps.checking.lines.recording import OverBudgetError, Recorder, Value, floats
 from minicaps.checking.lines.source import outermost, running, sources_of
 from minicaps.checking.lines.taps import Site, Tapper
 from minicaps.checking.nested import flat, shaped_like
-from minicaps.checking.subject import BackwardError, Subject
+from minicaps.checking.subject import Subject
 from minicaps.checking.torch_function import is_tensor
 
-SECONDS = 10  # for all that is asked of one layer. Counts keep a small one well below it, and repeatable.
+_SECONDS = 10  # of CPU, for all that is asked of one layer. Counts keep a small one well below, and so repeatable.
+
+
+class NoSourceError(LookupError):
+    """Python has kept none of the backward pass's."""
 
 
 class Run(NamedTuple):
@@ -29,101 +35,83 @@ class Run(NamedTuple):
 
 
 class Bench:
-    """Raises LookupError if there is no source, or if the tapped copy does not give the same output."""
+    """Raises LookupError if the tapped copies do not give the same results."""
 
     def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
-        self.subject, self.rng, self.deadline = subject, rng, time.process_time() + SECONDS
+        self.subject, self.rng, self.deadline = subject, rng, time.thread_time() + _SECONDS
         y, cache = subject.forward()
         self.dy, self.y = subject.upstream(y, rng), flat(y)
-        self.backward_sources = sources_of(lambda: subject.backward(shaped_like(y, self.dy), cache))
-        self.sources = outermost([*self.backward_sources, *sources_of(subject.value)])
-        self.hook, self.cost = Hook(), np.inf
+        self.upstream = shaped_like(y, self.dy)
+        if not getattr(subject.layer, "takes_upstream", True):  # so that what backward returns is the gradient
+            self.dy, self.upstream = np.sign(self.dy) ** 2, None
+        if not (of_backward := sources_of(lambda: subject.backward(shaped_like(y, self.dy), cache))):
+            raise NoSourceError
+        self.sources, self.hook, self.cost = outermost([*of_backward, *sources_of(subject.value)]), Hook(), np.inf
         self.tap_sources()
-        self._directions: dict[tuple[int, int], np.ndarray] = {}
 
         recorder = Recorder(self.sites)
-        if not self.backward_sources or not same(subject.value(), self.output(recorder)):
+        is_faithful = same(subject.value(), self.output(recorder))
+        self.forward, self.backward = recorder.values, self.record()
+        untapped = {} if self.backward.error else self.gradients()
+        if not is_faithful or not all(same(g, self.backward.gradients[name]) for name, g in untapped.items()):
             raise LookupError
-        self.forward = recorder.values
-        self.backward = self.record()
-        if not self.backward.error and not all(same(g, self.backward.gradients[k]) for k, g in self.gradients().items()):
-            raise LookupError
-        self.cost = 100 + len(self.forward) + recorder.entries / 200  # of a pass, in about microseconds
+        self.cost = 100 + len(self.forward) + recorder.entries / 200  # of a forward pass, in about microseconds
 
     def tap_sources(self) -> None:
         self.sites = list[Site]()
         self.codes = {source: source.compiled(Tapper(source, self.sites).node, self.hook) for source in self.sources}
 
     def output(self, tap: Tap) -> np.ndarray:
-        return self._tapped(self.subject.value, tap).astype(np.float64)
+        return self._run(self.subject.value, tap).astype(np.float64)
 
-    def gradients(self, tap: Tap | None = None, dy: np.ndarray | None = None, forward_tap: Tap | None = None) -> dict[str, Any]:
-        y, cache = self._tapped(self.subject.forward, forward_tap or (tap and untouched))  # it may return a closure
+    def gradients(self, tap: Tap | None = None, dy: np.ndarray | None = None, forward: Tap = untouched) -> dict[str, Any]:
+        y, cache = self._run(self.subject.forward, tap and forward)  # tapped too, since it may return a closure
         upstream = shaped_like(y, self.dy if dy is None else dy)
-        return self._tapped(lambda: self.subject.backward(upstream, cache), tap)
+        return self._run(lambda: self.subject.backward(upstream, cache), tap)
 
-    def watched(self, value: Value, tap: Tap | None = None, dy: np.ndarray | None = None) -> np.ndarray:
+    def watched(self, value: Value, tap: Tap = untouched, dy: np.ndarray | None = None) -> np.ndarray:
         """What a value of backward becomes with a tap, or with another upstream gradient."""
         seen = []
 
         def watch(number: int, x: Any) -> Any:
-            if number == value.key[0]:
+            if number == value.site.number:
                 seen.append(np.array(floats(x), np.float64))
-            return tap(number, x) if tap else x
+            return tap(number, x)
 
         with suppress(BackwardError):
             self.gradients(watch, dy)
-        return seen[value.key[1]] if len(seen) > value.key[1] else np.array(value.array)
+        return seen[value.turn] if value.turn is not None and len(seen) > value.turn else value.array
 
-    def sways(self, value: Value, others: list[Value]) -> bool:
-        """Whether a change to a value of backward reaches any of `others`."""
-        array: Any = value.array
-        later = self.record(nudging(value.key, 1e-3 * self.direction(array.size))).values
-        now = {v.key: v.array for v in later}
-        return any(not same(other.array, now.get(other.key)) for other in others if other.key[0] >= 0)
-
-    def record(self, tap: Tap = untouched) -> Run:
+    def record(self) -> Run:
         recorder = Recorder(self.sites)
         try:
-            return Run(recorder.values, self.gradients(lambda number, x: recorder(number, tap(number, x))), None)
+            return Run(recorder.values, self.gradients(recorder), None)
         except BackwardError as error:
             return Run(recorder.values, {}, error.__cause__)
 
-    def direction(self, size: int, k: int = 0) -> np.ndarray:
-        """The same for all arrays of one size, so that any two of them can be compared by one number."""
-        if (size, k) not in self._directions:
-            self._directions[size, k] = np.random.default_rng([size, k]).uniform(0.5, 1.5, size)
-            self._directions[size, k] *= np.random.default_rng([k, size, 1]).choice([-1, 1], size)
-        return self._directions[size, k]
-
-    def along(self, array: np.ndarray, k: int = 0) -> float:
-        return float(self.direction(array.size, k) @ array.ravel())
-
-    def _tapped(self, run: Callable[[], Any], tap: Tap | None) -> Any:
-        if time.process_time() > self.deadline:
+    def _run(self, run: Callable[[], Any], tap: Tap | None) -> Any:
+        if time.thread_time() > self.deadline:
             raise OverBudgetError
-        self.hook.turns_left = 1000 + 10 * self.cost
-        if tap is None:
+        self.hook.tap, self.hook.turns_left = tap or untouched, 1000 + 10 * self.cost
+        with running(self.codes if tap else {}):
             return run()
-        self.hook.tap = tap
-        try:
-            with running(self.codes):
-                return run()
-        finally:
-            self.hook.tap = untouched
 
 
-def nudging(key: tuple[int, int], step: np.ndarray) -> Tap:
+@lru_cache(maxsize=64)
+def direction(size: int, k: int) -> np.ndarray:
+    """The same for all arrays of one size, so that any two of them can be compared by one number."""
+    rng = np.random.default_rng([size, k])
+    return rng.uniform(0.5, 1.5, size) * rng.choice([-1, 1], size)
+
+
+def along(array: np.ndarray, k: int = 0) -> float:
+    return float(direction(array.size, k) @ array.ravel())
+
+
+def nudging(value: Value, step: np.ndarray) -> Tap:
     """A tap that adds `step` to one value."""
-    (site, count), passed = key, Counter[int]()
-
-    def tap(number: int, x: Any) -> Any:
-        if number != site:
-            return x
-        passed[site] += 1
-        return shifted(x, step) if passed[site] == count + 1 else x
-
-    return tap
+    site, turns = value.site.number, count()
+    return lambda number, x: shifted(x, step) if number == site and next(turns) == value.turn else x
 
 
 def shifted(x: Any, step: np.ndarray) -> Any:

@@ -12,9 +12,18 @@ _OPPOSITE: dict[type, tuple[type, ...]] = {
     ast.Add: (ast.Sub,), ast.Sub: (ast.Add,), ast.Mult: (ast.Div, ast.MatMult), ast.Div: (ast.Mult,),
     ast.MatMult: (ast.Mult,),
 }
-_COMPARISONS = (ast.Gt, ast.Lt, ast.GtE, ast.LtE, ast.Eq, ast.NotEq)
+_COMPARISONS = (ast.Gt, ast.Lt, ast.GtE, ast.LtE), (ast.Eq, ast.NotEq)
 _TWINS = {"sum": "mean", "mean": "sum", "max": "min", "min": "max", "argmax": "argmin", "argmin": "argmax",
           "maximum": "minimum", "minimum": "maximum", "sin": "cos", "cos": "sin", "ones_like": "zeros_like"}
+_EXTENSIONS = {
+    "floats": [
+        ("-_", "sign", 1), ("_.T", "transposed", 1), ("_.swapaxes(-1, -2)", "transposed", 1),
+        ("_[::-1]", "reordered", 2), ("1 - _", "formula", 2), ("1 + _", "formula", 2), ("_ - 1", "formula", 2),
+        ("_ ** 2", "formula", 2), ("2 * _", "scale", 4), ("_ / 2", "scale", 4),
+    ],
+    "whole": [("_ + 1", "operand", 1), ("_ - 1", "operand", 1), ("-_", "operand", 1)],
+    "container": [("_[::-1]", "reordered", 2)],
+}
 
 
 class Edit(NamedTuple):
@@ -28,6 +37,8 @@ def reworded(node: Any) -> Iterator[Edit]:
     """Changes that bring in no other value."""
     if isinstance(node, ast.Assign) and len(node.targets) == 1 and not isinstance(node.targets[0], ast.Tuple):
         yield Edit(node, ast.AugAssign(node.targets[0], ast.Add(), node.value), "overwritten")
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name):
+        yield Edit(node.value, _expression("_.copy()", node.value), "mutates")
     target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
     if isinstance(target, ast.Subscript) and isinstance(getattr(node, "op", ast.Add()), ast.Add):
         yield Edit(node, ast.Expr(hook_call("add_at", target.value, ast.Subscript(
@@ -46,7 +57,8 @@ def reworded(node: Any) -> Iterator[Edit]:
     if isinstance(node, ast.UnaryOp):
         yield Edit(node, node.operand, "sign" if isinstance(node.op, ast.USub) else "mask")
     if isinstance(node, ast.Compare) and len(node.ops) == 1:
-        yield from (Edit(node, ast.Compare(node.left, [op()], node.comparators), "mask") for op in _COMPARISONS)
+        others = [op for kin in _COMPARISONS if type(node.ops[0]) in kin for op in kin]
+        yield from (Edit(node, ast.Compare(node.left, [op()], node.comparators), "mask") for op in others)
     if isinstance(node, ast.Attribute) and node.attr in ("T", "mT"):
         yield Edit(node, node.value, "transposed")
     if isinstance(node, ast.Tuple | ast.List):  # of results, of axes, or of names to unpack into
@@ -57,16 +69,10 @@ def reworded(node: Any) -> Iterator[Edit]:
         yield from _other_calls(node)
 
 
-def extended(node: Any, is_array: bool) -> Iterator[Edit]:
+def extended(node: Any, kind: str) -> Iterator[Edit]:
     """A value with a sign, a transpose or a constant that it lacks."""
-    if not is_array:
-        yield from (Edit(node, _expression(form, node), "operand", 1) for form in ("_ + 1", "_ - 1", "-_"))
-        return
-    yield Edit(node, _expression("-_", node), "sign", 1)
-    yield from (Edit(node, _expression(form, node), "transposed", 1) for form in ("_.T", "_.swapaxes(-1, -2)"))
-    yield from (Edit(node, _expression(form, node), "scale", 4) for form in ("2 * _", "_ / 2"))
-    yield Edit(node, _expression("_[::-1]", node), "reordered", 2)
-    yield from (Edit(node, _expression(form, node), "formula", 2) for form in ("1 - _", "1 + _", "_ - 1", "_ ** 2"))
+    for form, cause, cost in _EXTENSIONS[kind]:
+        yield Edit(node, _expression(form, node), cause, cost)
 
 
 def replaced_throughout(statement: Any, node: Any, other: str) -> Iterator[Edit]:
@@ -75,11 +81,16 @@ def replaced_throughout(statement: Any, node: Any, other: str) -> Iterator[Edit]
     same = [part for part in ast.walk(formula) if ast.unparse(part) == text] if isinstance(formula, ast.expr) else []
     if len(same) > 1 and same[0] is node:
         pattern = rf"(?<![\w.'\"]){re.escape(text)}(?!\w)"
-        yield Edit(formula, ast.parse(re.sub(pattern, other, ast.unparse(formula)), mode="eval").body, "operand", 1)
+        yield Edit(formula, parsed(re.sub(pattern, other, ast.unparse(formula))), "operand", 1)
 
 
 def scaled(node: Any, k: float) -> Edit:
-    return Edit(node, ast.BinOp(ast.Constant(k), ast.Mult(), node), "scale", 4)
+    """By a whole number or its root, if `k` is near one."""
+    size, operator = (abs(k), "*") if abs(k) > 1 else (1 / abs(k), "/")
+    forms = [(round(size), f"{round(size)}"), (round(size**2) ** 0.5, f"{round(size**2)} ** 0.5")]
+    factor = next((text for n, text in forms if abs(n / size - 1) < 1e-3 and size < 30), None)
+    form = f"{'-' * (k < 0)}_ {operator} {factor}" if factor else f"{k:.5g} * _"
+    return Edit(node, _expression(form, node), "scale", 4)
 
 
 def joined(node: Any, other: Any) -> Iterator[Edit]:
@@ -87,6 +98,10 @@ def joined(node: Any, other: Any) -> Iterator[Edit]:
     yield from (Edit(node, ast.BinOp(node, op(), other), "missing-factor", 3) for op in (ast.Mult, ast.Div))
     yield from (Edit(node, ast.BinOp(node, op(), other), "missing-path", 3) for op in (ast.Add, ast.Sub))
     yield Edit(node, ast.BinOp(other, ast.Sub(), node), "missing-path", 3)
+
+
+def parsed(expression: str) -> Any:
+    return ast.parse(expression, mode="eval").body
 
 
 def _other_constants(node: ast.Constant) -> Iterator[Edit]:
@@ -139,6 +154,6 @@ def _expression(form: str, node: Any) -> Any:
         for field, value in ast.iter_fields(holder):
             if getattr(value, "id", None) == "_":
                 setattr(holder, field, node)
-            elif field == "args" and getattr(value[0], "id", None) == "_":
+            elif field == "args" and value and getattr(value[0], "id", None) == "_":
                 value[0] = node
     return tree.body

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from minicaps.checking.comparison import Comparison, Point
+from minicaps.checking.comparison import Comparison
 from minicaps.checking.diagnosis import Diagnosis, diagnose
 from minicaps.checking.lines.bench import Bench, nudging
 from minicaps.checking.lines.recording import Value
+from minicaps.checking.lines.review import Review
+from minicaps.checking.points import Point
 from minicaps.checking.subject import Subject
 
 _BUDGET = 3e5  # in the units of `Bench.cost`
@@ -23,15 +25,16 @@ class Inside(Subject):
         return {"value": self.array}
 
     def value(self) -> np.ndarray:
-        return self.bench.output(nudging(self.at.key, self.array - self.at.array))
+        return self.bench.output(nudging(self.at, self.array - self.at.array))
 
     def gradients(self, dy: np.ndarray) -> dict[str, Any]:
         return {"value": self.bench.watched(self.gradient, dy=dy).reshape(self.array.shape)}
 
 
-def diagnose_inside(bench: Bench, at: Value, gradient: Value) -> Diagnosis | None:
+def diagnose_inside(review: Review, at: Value, gradient: Value) -> Diagnosis | None:
     """None if it costs too much, or no rule fits."""
-    if gradient.key[0] < 0 or np.size(at.array) != np.size(gradient.array) or 10 * np.size(at.array) * bench.cost > _BUDGET:
+    bench = review.bench
+    if gradient.turn is None or at.size != gradient.size or review.weight(gradient) != 1 or 10 * at.size * bench.cost > _BUDGET:
         return None
     comparison = Comparison(Point(Inside(bench, at, gradient), bench.rng), "value")
     found = diagnose(comparison) if comparison.verdict == "fail" else None

@@ -4,10 +4,12 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from minicaps.backend import Array
 from minicaps.checking.lines.taps import Site
 from minicaps.checking.nested import leaves
 from minicaps.checking.torch_function import as_numpy, is_tensor
@@ -23,18 +25,26 @@ class OverBudgetError(BaseException):
 @dataclass(eq=False)
 class Value:
     site: Site
-    key: tuple[int, int]       # the site's number, and how often it had been passed before
+    turn: int | None  # how often the site had been passed before; None if no tap saw it, so that none can change it
     time: int
-    array: np.ndarray | None   # a copy; None for what holds no floats, such as a size or a tuple
+    array: Array      # a copy, or None for what holds no floats. Values that only hand it on share the copy.
     parents: list["Value"] = field(repr=False)
-    is_new: bool               # computed here, and not only read, named or handed on
+    is_new: bool      # computed here, and not only read, named or handed on
     in_place: bool = False
-    holds_arrays: bool = False
-    is_number: bool = False    # a whole number, or an array of them
+    kind: str = "floats"  # or "whole" for whole numbers, "container" of arrays, or "other"
+
+    @property
+    def size(self) -> int:
+        return 0 if self.array is None else self.array.size
 
     @property
     def is_assigned(self) -> bool:
         return self.site.assigns or self.in_place
+
+
+class _Seen(NamedTuple):
+    value: Value
+    live: Any  # the object itself; holding it keeps its id unique
 
 
 class Recorder:
@@ -42,47 +52,64 @@ class Recorder:
 
     def __init__(self, sites: list[Site]) -> None:
         self.sites, self.values, self.entries = sites, list[Value](), 0
-        self._counts = Counter[int]()
-        self._unused = defaultdict[int, list[tuple[Value, Any]]](list)  # by site, until their expression is computed
-        self._last: dict[int, tuple[Value, Any]] = {}     # by site
-        self._made: dict[int, list[tuple[Value, Any]]] = {}   # by identity; holding the object keeps that unique
-        self._written: dict[int, list[tuple[Value, Any]]] = {}  # by the identity of the array that owns the memory
-        self._named: dict[str, list[tuple[Value, Any]]] = {}  # for whole numbers, whose identity says nothing
+        self._turns = Counter[int]()
+        self._waiting = defaultdict[int, list[_Seen]](list)  # by site, until the expression around it is computed
+        self._last: dict[int, _Seen] = {}                    # by site
+        self._named: dict[str, _Seen] = {}
+        self._made: dict[int, _Seen] = {}                    # by id
+        self._written: dict[int, _Seen] = {}                 # by the id of the array that owns the memory
 
     def __call__(self, number: int, x: Any) -> Any:
-        site, key = self.sites[number], (number, self._counts[number])
-        self._counts[number] += 1
+        site, turn = self.sites[number], self._turns[number]
+        self._turns[number] += 1
         if site.assigns:
-            children = [self._last[i] for i in site.children if i in self._last]
+            operands = [self._last[i] for i in site.children if i in self._last]
         else:
-            children = [child for i in site.children for child in self._unused.pop(i, ())]
-        if callable(x):
+            operands = [operand for i in site.children for operand in self._waiting.pop(i, ())]
+        if callable(x) or isinstance(x, ModuleType):
             return x
-        parents, origins = [value for value, _ in children], self._origins(x, site)
-        if site.assigns and isinstance(site.statement, ast.AugAssign):  # `a += b` makes a new `a` if that is a number
-            origins = origins or [value for value, _ in self._named.get(site.text, ())]
-            value = self._add(site, key, x, [*parents, *origins], is_new=True, in_place=True)
-        elif site.assigns and isinstance(site.node, ast.Subscript) and not any(x is child for _, child in children):
-            value = self._add(site, key, x, [*parents, *origins], is_new=True, in_place=True)
-        elif origins and _has_identity(x):  # only handed on; an index that chose it still counts
-            indices = [] if site.assigns or isinstance(site.node, ast.Call) else [p for p in parents if p.array is None]
-            is_written = self._has_changed(x, origins)  # by `out=`, or by a method such as `mul_`
-            value = self._add(site, key, x, [*(parents if is_written else indices), *origins], is_written, is_written)
-        else:
-            is_new = not (site.assigns or isinstance(site.node, ast.Name) or _is_taken(site, children))
-            value = self._add(site, key, x, [*parents, *origins], is_new)
-        self._last[number] = value, x
-        self._unused[number].append((value, x))
+        seen = self._last[number] = _Seen(self._add(site, turn, x, *self._lineage(site, x, operands)), x)
+        self._waiting[number].append(seen)
         if site.assigns:
-            self._named[site.text] = [(value, x)]
-        for child, argument in children if isinstance(site.node, ast.Call) else ():  # np.add.at(dx, ...) and its like
-            if child.array is not None and self._has_changed(argument, [child, *self._origins(argument, site)]):
-                self._add(child.site, (-1, 0), argument, parents, is_new=True, in_place=True)
+            self._named[site.text] = seen
+        for operand, live in operands if isinstance(site.node, ast.Call) else ():  # np.add.at(dx, ...) and its like
+            if operand.size and _has_changed(live, [operand, *self._origins(site, live)]):
+                self._add(operand.site, None, live, [value for value, _ in operands], True, True)
         return x
 
-    def _add(
-        self, site: Site, key: tuple[int, int], x: Any, parents: list[Value], is_new: bool, in_place: bool = False
-    ) -> Value:
+    def _lineage(self, site: Site, x: Any, operands: list[_Seen]) -> tuple[list[Value], bool, bool]:
+        """A value's parents, whether it is new, and whether it was written in place."""
+        parents, origins = [value for value, _ in operands], self._origins(site, x)
+        if site.assigns and isinstance(site.statement, ast.AugAssign):  # `a += b` makes a new `a` if that is a number
+            before = origins or [seen.value for seen in [self._named.get(site.text)] if seen]
+            return parents + before, True, True
+        if site.assigns and isinstance(site.node, ast.Subscript) and not any(x is live for _, live in operands):
+            return parents + origins, True, True
+        if not origins or not _has_identity(x):
+            is_access = isinstance(site.node, ast.Attribute | ast.Subscript)  # `cache.x` computes nothing; `x.T` does
+            is_taken = is_access and not (operands and _has_identity(operands[0].live))
+            return parents + origins, not (site.assigns or is_taken or isinstance(site.node, ast.Name)), False
+        if _has_changed(x, origins):  # by `out=`, or by a method such as `mul_`
+            return parents + origins, True, True
+        indices = [] if site.assigns or isinstance(site.node, ast.Call) else [p for p in parents if p.array is None]
+        return indices + origins, False, False
+
+    def _origins(self, site: Site, x: Any) -> list[Value]:
+        """The values through which `x` came to be as it is."""
+        if isinstance(site.node, ast.arg):  # from the call that has just been made
+            recent = (self._last[value.site.number] for value in self.values[:-30:-1] if not value.is_assigned)
+            if passed := next((value for value, live in recent if live is x), None):
+                return [passed]
+        named = None if site.assigns else self._named.get(site.text)
+        made = named if named and named.live is x else self._made.get(id(x)) if _has_identity(x) else None
+        found = [made.value] if made else []
+        if made and (written := self._written.get(id(_owner(x)))) and written.value.time > made.value.time:
+            found.append(written.value)
+        if isinstance(x, list | tuple) and not (site.assigns or site.is_opened or isinstance(site.node, ast.Call)):
+            found += [value for leaf in leaves(x) if _has_identity(leaf) for value in self._origins(site, leaf)]
+        return found
+
+    def _add(self, site: Site, turn: int | None, x: Any, parents: list[Value], is_new: bool, in_place: bool) -> Value:
         array = floats(x)
         if array is not None:
             same = next((p.array for p in parents[::-1] if not is_new and p.array is not None), None)
@@ -90,36 +117,16 @@ class Recorder:
             self.entries += array.size * (array is not same)
         if self.entries > _MOST_ENTRIES or len(self.values) > _MOST_VALUES:
             raise OverBudgetError
-        value = Value(site, key, len(self.values), array, list(dict.fromkeys(parents)), is_new, in_place)
-        value.holds_arrays = isinstance(x, list | tuple) and not site.is_opened and any(map(_has_identity, x))
-        value.is_number = array is None and (isinstance(x, int | np.integer) or _has_identity(x))
+        value = Value(site, turn, len(self.values), array, list(dict.fromkeys(parents)), is_new, in_place)
+        if array is None:
+            is_whole, is_container = isinstance(x, int | np.integer) or _has_identity(x), isinstance(x, list | tuple | dict)
+            value.kind = "whole" if is_whole else "container" if is_container and (not x or any(map(_has_identity, leaves(x)))) else "other"
         self.values.append(value)
-        if _has_identity(x) and (is_new or site.is_handing_on):
-            self._made[id(x)] = [(value, x)]
+        if _has_identity(x) and (is_new or site.is_result or site.assigns or isinstance(site.node, ast.Call)):
+            self._made[id(x)] = _Seen(value, x)
         if in_place and array is not None:
-            self._written[id(_owner(x))] = [(value, x)]
+            self._written[id(_owner(x))] = _Seen(value, x)
         return value
-
-    def _origins(self, x: Any, site: Site) -> list[Value]:
-        """The values through which `x` came to be as it is."""
-        if isinstance(site.node, ast.arg):  # from the call that has just been made
-            passed = [self._last[value.key[0]] for value in self.values[:-30:-1] if value.key[0] >= 0]
-            if found := [value for value, argument in passed if argument is x and not value.site.assigns]:
-                return found[:1]
-        found = [value for value, named in self._named.get(site.text, ()) if named is x and not site.assigns]
-        if _has_identity(x):
-            found = found or [value for value, _ in self._made.get(id(x), ())]
-            return found + [v for v, _ in self._written.get(id(_owner(x)), ()) if found and v.time > found[0].time]
-        if isinstance(x, list | tuple) and not site.assigns and not site.is_opened and not isinstance(site.node, ast.Call):
-            found += [value for leaf in leaves(x) if _has_identity(leaf) for value in self._origins(leaf, site)]
-        return found
-
-    @staticmethod
-    def _has_changed(x: Any, earlier: list[Value]) -> bool:
-        last = max(earlier, key=lambda value: value.time, default=None)
-        if last is None or last.array is None or (now := floats(x)) is None or now.shape != last.array.shape:
-            return False
-        return not np.array_equal(now, last.array, equal_nan=True)
 
 
 def floats(x: Any) -> np.ndarray | None:
@@ -129,7 +136,7 @@ def floats(x: Any) -> np.ndarray | None:
     return np.asarray(x) if is_wanted else None
 
 
-def ancestors(values: Iterable[Value], through: Callable[[Value], bool] = lambda _: True) -> list[Value]:
+def ancestors(values: Iterable[Value], through: Callable[[Value], object] = lambda _: True) -> list[Value]:
     """`values` and all that they were computed from, in the order of time. The walk enters only what `through` lets."""
     found = set(values)
     waiting = list(found)
@@ -140,14 +147,14 @@ def ancestors(values: Iterable[Value], through: Callable[[Value], bool] = lambda
     return sorted(found, key=lambda value: value.time)
 
 
+def _has_changed(x: Any, earlier: list[Value]) -> bool:
+    then, now = max(earlier, key=lambda value: value.time).array, floats(x)
+    return then is not None and now is not None and now.shape == then.shape and not np.array_equal(now, then, True)
+
+
 def _has_identity(x: Any) -> bool:
+    """Equal whole numbers may be one object, so only their names tell them apart."""
     return isinstance(x, np.ndarray | float | np.floating) or is_tensor(x)
-
-
-def _is_taken(site: Site, children: list[tuple[Value, Any]]) -> bool:
-    """Out of an object or a container, as `cache.x` and `saved[0]` are, and `x.T` and `x[0]` are not."""
-    is_access = isinstance(site.node, ast.Attribute | ast.Subscript)
-    return is_access and not (children and _has_identity(children[0][1]))
 
 
 def _owner(x: Any) -> Any:

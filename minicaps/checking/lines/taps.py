@@ -20,6 +20,7 @@ _LEFT_ALONE = ("decorator_list", "returns", "annotation", "args", "pattern", "ta
 class Site:
     """An expression, or the target of an assignment. In a loop, it has many values."""
 
+    number: int
     source: Source
     node: Any
     statement: Any
@@ -47,9 +48,19 @@ class Site:
         return is_derivative(self.source.code.co_name if is_returned else getattr(named, "id", ""))
 
     @property
-    def is_handing_on(self) -> bool:
-        """Whether later readers get the value from here."""
-        return self.assigns or isinstance(self.node, ast.Call)
+    def is_copy(self) -> bool:
+        """Whether its statement is `a = b`."""
+        parts = [getattr(self.statement, "value", None), *getattr(self.statement, "targets", [None])]
+        return all(isinstance(part, ast.Name) for part in parts)
+
+    @property
+    def computes(self) -> bool:
+        """Whether its statement does more than read."""
+        return any(isinstance(node, ast.BinOp | ast.Call | ast.Compare | ast.AugAssign) for node in ast.walk(self.statement))
+
+    def spans(self, file: str, line: int) -> bool:
+        is_inside = self.statement.lineno <= line <= self.statement.end_lineno
+        return is_inside and file == self.source.code.co_filename and not isinstance(self.node, ast.arg)
 
     @property
     def place(self) -> Place:
@@ -82,7 +93,7 @@ class Tapper:
                 setattr(new, field, [self._on_its_line(part, children) for part in value])
             elif field != "func" and (field not in _LEFT_ALONE or isinstance(node, ast.Call)):
                 setattr(new, field, self._copy(value, children))
-        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)
+        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.value, ast.Name) and hasattr(node.targets[0], "elts")
         if (is_unpacked or isinstance(node, ast.Subscript | ast.Attribute)) and children:
             self.sites[children[0]].is_opened = True
         if is_tapped:
@@ -142,7 +153,7 @@ class Tapper:
         return new
 
     def _site(self, node: Any, children: list[int], assigns: bool = False) -> int:
-        self.sites.append(Site(self.source, node, self.statement, self.line, children, assigns))
+        self.sites.append(Site(len(self.sites), self.source, node, self.statement, self.line, children, assigns))
         return len(self.sites) - 1
 
 

@@ -2,17 +2,17 @@
 
 import ast
 import re
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from minicaps.checking.diagnosis import factor_in_words
+from minicaps.checking.diagnosis import Diagnosis, factor_in_words
 from minicaps.checking.lines.paths import Story
 from minicaps.checking.lines.recording import Value, ancestors
 from minicaps.checking.lines.repairs import Repair
 from minicaps.checking.lines.review import Review
 from minicaps.checking.lines.source import Place
+from minicaps.checking.lines.suspects import Suspects
 from minicaps.checking.names import listed
-from minicaps.checking.subject import Subject
+from minicaps.checking.report import Failure
 
 _LONGEST = 60
 _OPERATORS: dict[type, tuple[str, str]] = {
@@ -30,90 +30,137 @@ _OF_CAUSE = {
     "overwritten": "this line overwrites a gradient that it should add to.",
     "mask": "the condition in this line picks the wrong entries.",
     "reordered": "this line takes things in the wrong order.",
+    "mutates": "this line gives an array a second name, so that a later change in place spoils the first.",
+    "formula": "the formula in this line is wrong.",
+    "unknown": "this line computes a wrong value, though the gradients that it starts from are right.",
 }
 
 
-def quoted(value: Value) -> str:
-    return _code(value.site.node)
+@dataclass
+class Found:
+    """About one wrong gradient. It is filled step by step, as far as the budget goes."""
+
+    review: Review
+    suspects: Suspects
+    places: list[Place]
+    repair: Repair | None = None
+    is_followed: bool = False
+    at: Value | None = None          # the value of forward whose gradient is the first wrong one
+    inside: Diagnosis | None = None  # what the rules on values say of that gradient
+    story: Story | None = None
+    forward: Place | None = None
 
 
-def of_cause(cause: str) -> str:
-    return _OF_CAUSE.get(cause, "this line computes a wrong value, though all that it starts from is right.")
+def told(failure: Failure, advice: str, found: Found) -> Failure:
+    """The rules' cause stands, unless the lines show more."""
+    story, inside, wrong = found.story, found.inside, found.suspects.wrong
+    backward = found.places[0] if len(found.places) == 1 else None
+    mended, *texts = found.repair.described() if found.repair else ("", "", "")
+    cause, finding = failure.cause, failure.message
+    if mended == "overwritten" and cause not in ("one-sample", "raises", "shape"):
+        cause, finding, story, inside = mended, _OF_CAUSE[mended], None, None
+    elif cause == "unknown" or (cause == "overwritten" and story):
+        cause = (story and story.cause) or (inside and inside[0]) or mended or "unknown"
+        finding = finding if cause == "unknown" else ""
+
+    sentences, inside = [finding], inside if inside and (inside[0] == cause or not story) else None
+    is_elsewhere = backward and backward != wrong.site.place and found.repair and wrong.array is not None
+    if wrong.size and wrong.array is not found.suspects.result.array and (found.at or wrong.site.assigns):
+        first_wrong = _of_first_wrong(wrong, found.at, inside and inside[1], bool(is_elsewhere))
+        sentences = [first_wrong] if inside and inside[0] == failure.cause else [finding, first_wrong]
+    if story and not (story.k and (inside or (story.is_whole and any(sentences)))):
+        sentences.append(_of_story(story, found.review))
+    if cause == "raises" and wrong is found.suspects.result:
+        sentences.append(_of_shapes(wrong))
+    if backward and not any(sentences):
+        sentences = [_OF_CAUSE.get(cause, _OF_CAUSE["unknown"])]
+    if 1 < len(lines := sorted({place.line for place in found.places})) < 5:
+        sentences.append(f"The numbers point to lines {listed(list(map(str, lines)))}, and cannot tell them apart.")
+    if inside and inside[0] in ("sign", "scale") and not (story or found.repair or inside[0] == failure.cause):
+        sentences.append("That does not explain all of the error, so check again once it is mended.")
+    is_clear = found.repair or story or (found.places and failure.cause == "unknown")
+    sentences += ["" if is_clear and any(sentences) else advice, *_of_right_values(found)]
+
+    first, *later = filter(None, sentences)
+    failure = replace(failure, cause=cause, message=" ".join([first, *(text[0].upper() + text[1:] for text in later)]))
+    if backward:
+        message, repair = failure.message.replace(f" (line {backward.line})", ""), found.repair
+        failure = replace(failure, message=message, repair=repair and _of_repair(repair, *texts))._at("backward", *backward)
+    return failure._at("forward", *found.forward) if found.forward else failure
 
 
-def of_shapes(raised: Value) -> str:
-    """The arrays that a statement had read when it raised."""
-    shapes = {quoted(v): v.array.shape for v in raised.parents if v.array is not None and not v.is_new and v.array.ndim}
-    return f"There, {listed([f'{name} is {shape}' for name, shape in shapes.items()])}." if shapes else ""
-
-
-def of_first_wrong(wrong: Value, at: Value | None, finding: str | None) -> str:
+def _of_first_wrong(wrong: Value, at: Value | None, finding: str | None, is_elsewhere: bool) -> str:
     """`finding` is what a rule said about that value."""
-    start = f"{quoted(wrong)} is the first wrong value"
+    start = f"it spoils {_quoted(wrong)} in line {wrong.site.line}" if is_elsewhere else f"{_quoted(wrong)} is the first wrong value"
     if at is None:
         return f"{start}."
-    if np.size(at.array) != np.size(wrong.array):
-        return f"{start}: it has shape {np.shape(wrong.array)}, and {quoted(at)} has {np.shape(at.array)}."
-    is_misused = not (wrong.is_new or wrong.site.assigns)
-    start = f"{quoted(wrong)} is used here as" if is_misused else f"{start}: it should be"
-    end = f"but {re.sub('^the gradient ', 'it ', finding)}" if finding else "and is not that."
-    return f"{start} the gradient at {quoted(at)}, {end}"
+    if at.size != wrong.size:
+        return f"{start}: it has shape {wrong.array.shape}, and {_quoted(at)} has {at.array.shape}."
+    is_misused = not (wrong.is_new or wrong.site.assigns or is_elsewhere)
+    start = f"{_quoted(wrong)} is used here as" if is_misused else f"{start}: {'that' if is_elsewhere else 'it'} should be"
+    end = f"but {re.sub('^the gradient ', 'it ', finding)}" if finding else "and is not."
+    return f"{start} the gradient at {_quoted(at)}, {end}"
 
 
-def of_story(story: Story, subject: Subject) -> str:
-    value, line = quoted(story.value), story.value.site.line
+def _of_story(story: Story, review: Review) -> str:
+    where = f"{_quoted(story.value)} in line {story.value.site.line}"
     if story.operand:
-        return f"The step from {quoted(story.operand)} to {value} in line {line} has a derivative, and backward leaves it out."
+        return f"the step from {_quoted(story.operand)} to {where} has a derivative, and backward leaves it out."
     if story.k == 0:
-        return (f"Your gradient is what you would get if {value} were a constant in line {line}. That use of it adds a "
-                "term, and backward lacks it.")
+        return (f"your gradient is what you would get if {where} were a constant. That use of it adds a term, and "
+                "backward lacks it.")
     if story.k == -1:
-        return f"The term that comes back through {value} in line {line} has the wrong sign; the others are right."
-    factor, why = factor_in_words(story.k, subject, 1e-4)
-    return f"The term that comes back through {value} in line {line} is {factor} times what it should be.{why}"
+        return f"the term that comes back through {where} has the wrong sign."
+    factor, why = factor_in_words(story.k, review.bench.subject, review.truth.tolerance)
+    return f"the term that comes back through {where} is {factor} times what it should be.{why}"
 
 
-def of_repair(repair: Repair) -> str:
-    if isinstance(repair.edit.new, ast.Expr):
+def _of_shapes(raised: Value) -> str:
+    read = [v for v in raised.parents if v.size and v.array.ndim and not v.is_new and v.site.statement is raised.site.statement]
+    shapes = list({_quoted(value): f"{_quoted(value)} is {value.array.shape}" for value in read}.values())
+    return f"There, {listed(shapes)}." if shapes else ""
+
+
+def _of_right_values(found: Found) -> list[str]:
+    """The gradients that are computed before the wrong line, and the terms within it."""
+    review, wrong = found.review, found.suspects.wrong
+    before = [v for v in review.run.values[:wrong.time] if v in review.carriers and v not in review.upstream]
+    start = min((v.time for v in found.suspects.unproven if v.site.place in found.places), default=wrong.time)
+    latest = {v.site.text: v for v in before if isinstance(v.site.node, ast.Name) and v.site.assigns and v.time < start}
+    names = [_quoted(v) for text, v in latest.items() if review.matches[v] and review.is_right(v)
+             and v.site.place not in found.places and text != wrong.site.text]
+    own = ancestors([wrong], lambda value: value.site.statement is wrong.site.statement)
+    terms = [v for v in own if v in before and v.is_new and not v.in_place and found.places == [v.site.place]
+             and review.matches[v] and review.is_right(v) and v.array is not wrong.array and review.roles.of(v)]
+    terms = [term for term in terms if not any(user in terms for user in review.users[term])]
+    return [
+        f"{words}, {listed(texts)} {'is' if len(texts) == 1 else 'are'} right."
+        for words, texts in (("Before it", names[-6:]), ("Within the line", list(dict.fromkeys(map(_quoted, terms)))))
+        if texts
+    ]
+
+
+def _of_repair(repair: Repair, before: str, after: str) -> str:
+    old, new = repair.edit.old, repair.edit.new
+    if isinstance(new, ast.Expr):
         return ("An index that occurs twice is written only once by = or +=. With np.add.at(array, index, terms), or "
                 "index_add_ in PyTorch, the gradient is right.")
+    change = f"With `{after}` in place of `{before}`"
     if repair.edit.cause == "overwritten":
-        return "With += in place of =, the gradient is right."
-    return f"{_change(repair)}, the gradient is right."
+        change = "With += in place of ="
+    elif isinstance(new, ast.BinOp) and new.left is old and repair.edit.cause.startswith("missing"):
+        change = f"With {_code(old)} {_OPERATORS[type(new.op)][1]} {_code(new.right)}"
+    elif isinstance(old, ast.BinOp) and new in (old.left, old.right):
+        change = f"Without {_code(old.right if new is old.left else old.left)} in {_code(old)}"
+    elif isinstance(old, ast.BinOp) and isinstance(new, ast.BinOp) and new.left is old.left:
+        change = f"With {_OPERATORS[type(new.op)][0]} for the {_OPERATORS[type(old.op)][0]} before {_code(old.right)}"
+    return f"{change}, the gradient is right."
 
 
-def _change(repair: Repair) -> str:
-    old, new = repair.edit.old, repair.edit.new
-    if isinstance(new, ast.BinOp) and new.left is old and isinstance(new.right, ast.Name | ast.Attribute | ast.Subscript):
-        return f"With {_code(old)} {_OPERATORS[type(new.op)][1]} {_code(new.right)}"
-    if isinstance(old, ast.BinOp) and (new is old.left or new is old.right):
-        return f"Without {_code(old.right if new is old.left else old.left)} in {_code(old)}"
-    if isinstance(old, ast.BinOp) and isinstance(new, ast.BinOp) and new.left is old.left:
-        return f"With {_OPERATORS[type(new.op)][0]} in place of the {_OPERATORS[type(old.op)][0]} before {_code(old.right)}"
-    return "With `{1}` in place of `{0}`".format(*repair.texts)
+def _quoted(value: Value) -> str:
+    return _code(value.site.node)
 
 
 def _code(node: ast.AST) -> str:
     text = ast.unparse(node)
     return f"`{text if len(text) <= _LONGEST else text[:_LONGEST - 1] + '…'}`"
-
-
-def of_right_values(review: Review, wrong: Value, line: Place) -> str:
-    """The gradients that are computed before the wrong line, and the terms within it."""
-    right = [v for v in review.run.values[:wrong.time] if v not in review.upstream and review.is_judged(v)
-             and v in review.carriers and review.is_right(v)]
-    last = {v.site.text: v for v in review.run.values[:wrong.time] if v.site.assigns}
-    names = [quoted(v) for v in last.values() if v in right and v.site.place != line and v.site.text != wrong.site.text
-             and isinstance(v.site.node, ast.Name)]
-    own = set(ancestors([wrong], lambda v: v.site.statement is wrong.site.statement))
-    terms = [v for v in right if v in own and v.is_new and v.site.place == line and not v.in_place]
-    terms = [v for v in terms if not any(user in terms or user.array is v.array for user in review.users[v])]
-    sentences = []
-    for found, words in (names[-6:], "Before it"), (list(dict.fromkeys(map(quoted, terms))), "Within the line"):
-        sentences += [f"{words}, {listed(found)} {'is' if len(found) == 1 else 'are'} right."] if found else []
-    return " ".join(sentences)
-
-
-def of_places(places: list[Place]) -> str:
-    lines = sorted({place.line for place in places})
-    return f"The numbers point to lines {listed(list(map(str, lines)))}, and cannot tell them apart." * (1 < len(lines) < 5)

@@ -1,0 +1,95 @@
+"""What a value of backward is meant to be the gradient at. Its name may say, and so does its role.
+
+A value has the role of the gradient at v if the rest of backward does with it just what it must do with that
+gradient: adding r to it changes the gradient of an input x by (∂v/∂x)ᵀ r. That also proves the rest right.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
+
+from minicaps.checking.differences import typical_size
+from minicaps.checking.errors import BackwardError
+from minicaps.checking.lines.bench import Run, along, direction, nudging
+from minicaps.checking.lines.recording import Value
+from minicaps.checking.lines.taps import Site
+from minicaps.checking.lines.truth import Truth
+from minicaps.checking.names import gradient_of, plain
+from minicaps.checking.nested import last_word
+
+_TURNS = 6
+
+
+class Pair(NamedTuple):
+    gradient_at: Value
+    weight: float       # the factor that the value is still to get
+
+
+class Roles:
+    def __init__(self, truth: Truth, run: Run, weights: Callable[[Value], set[float]]) -> None:
+        self.truth, self.run, self.weights = truth, run, weights
+        self.turns = defaultdict[Site, list[Value]](list)
+        for value in run.values:
+            self.turns[value.site] += [value] * (value.turn is not None)
+        self.pairs, self.of, self._measured = cache(self._pairs), cache(self._of), cache(self._measure)
+
+    def meant_by_role(self, value: Value) -> list[Value]:
+        return [pair.gradient_at for pair in self.pairs(value)]
+
+    def meant_by_name(self, value: Value) -> list[Value]:
+        names = [plain(name) for name in gradient_of(last_word(value.site.text))]
+        found = next((self.truth.by_name[name] for name in names if name in self.truth.by_name and value.size), [])
+        is_part = any(other.array.shape[1:] == value.array.shape or other.size < value.size for other in found)
+        return [other for other in found if other.size == value.size] or ([] if is_part and not self.run.error else found)
+
+    def _of(self, value: Value) -> set[Site]:
+        """The sites of forward whose gradient it is used as."""
+        return {pair.gradient_at.site for pair in self.pairs(value)}
+
+    def _pairs(self, value: Value) -> list[Pair]:
+        """In a loop, early turns run through the wrong line again, so they take their role from the last turns.
+
+        Backward may go through the loop in reverse, or in order.
+        """
+        last = self.turns[value.site][:-_TURNS - 1:-1] if value.turn is not None and not self.run.error else []
+        for other in [value] * (value in last) + last[:3]:
+            if found := self._measured(other):
+                ahead = (other.turn or 0) - (value.turn or 0)
+                turns = [(at.site.number, (at.turn or 0) + n, weight) for at, weight in found for n in {ahead, -ahead}]
+                pairs = [Pair(self.truth.at[site, turn], weight) for site, turn, weight in turns if (site, turn) in self.truth.at]
+                return [pair for pair in pairs if pair.gradient_at.size == value.size]
+        return []
+
+    def _measure(self, value: Value) -> list[Pair]:
+        node = value.site.node
+        if value.site.assigns and not value.is_new and value.parents and not isinstance(node, ast.Name | ast.arg):
+            return self._measured(value.parents[-1])  # what went into a dict or an attribute cannot be nudged there
+        if not value.size or isinstance(node, ast.Constant):
+            return []
+        changes = cache(partial(self._changes, value))
+        return list(dict.fromkeys(
+            Pair(other, weight) for name in changes(0) for other in self.truth.moving(name, value.size)
+            for weight in self.weights(value)
+            if all(self._agrees(changes(k).get(name, 0) / weight, name, other, k) for k in self.truth.ks)
+            and other.site.source is self.truth.uses(other.array)[0].site.source  # a helper's sites serve many values
+        ))
+
+    def _agrees(self, change: float, name: str, other: Value, k: int) -> bool:
+        speed = self.truth.moving(name, other.size, k).get(other)
+        return speed is not None and abs(along(speed, k) - change) < 2 * self.truth.tolerance * abs(change)
+
+    def _changes(self, value: Value, k: int) -> dict[str, float]:
+        """Of each input's gradient along its direction, for a step of the value along its own."""
+        h, bench = max(typical_size(value.array), 0.01) * (1 if self.truth.is_single else 1e-6), self.truth.bench
+        with suppress(BackwardError):
+            before, after = self.run.gradients, bench.gradients(nudging(value, h * direction(value.size, k)))
+            changes = {
+                name: along(1.0 * after[name] - before[name], k) / h
+                for name, array in bench.subject.arrays.items()
+                if after[name] is not None and after[name].shape == array.shape == before[name].shape
+            }
+            return {name: change for name, change in changes.items() if abs(change) > 1e-7}
+        return {}

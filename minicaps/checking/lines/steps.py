@@ -1,0 +1,50 @@
+"""The place in forward that a wrong value of backward belongs to."""
+
+import ast
+
+import numpy as np
+
+from minicaps.checking.lines.paths import Story
+from minicaps.checking.lines.recording import Value, ancestors
+from minicaps.checking.lines.review import Review
+from minicaps.checking.lines.source import Place
+from minicaps.checking.lines.suspects import Suspects
+
+
+def step_between(review: Review, suspects: Suspects) -> Place | None:
+    """The one line that leads from the value whose gradient is wrong to those whose gradients that is made of."""
+    starts = set(_uses(review, suspects))
+    feeding = [parent for value in suspects.unproven for parent in value.parents]
+    matched = {match for value in feeding for match in review.matches[value]}
+    ends = matched - starts or {v for v in review.truth.values if np.array_equal(v.array.ravel(), review.bench.y)}
+    reached = starts - matched  # a use whose term is right was handled well
+    for value in ancestors(ends, lambda value: value not in starts and value not in ends and value.kind != "other"):
+        if any(parent in reached and parent not in ends for parent in value.parents):
+            reached.add(value)
+    places = {value.site.place for value in reached - starts if value.is_new}
+    return places.pop() if len(places) == 1 else None
+
+
+def likeliest(stories: list[Story], review: Review, suspects: Suspects, step: Place | None) -> Story | None:
+    """Along one chain all fit. Prefer that step, then a use of the value whose gradient is wrong, then a late name."""
+    meant = {use.site for use in _uses(review, suspects)}
+
+    def tells_something(story: Story) -> bool:
+        only_restates = step and story.value.is_new and story.value.site in meant
+        return story.value.site.place == step or not (only_restates or story.is_whole)
+
+    return max(filter(tells_something, stories), default=None, key=lambda story: (
+        story.value.site.place == step, story.value.site in meant, not story.value.is_new, story.value.time
+    ))
+
+
+def best_named(review: Review, suspects: Suspects) -> Value | None:
+    """Of the values that the wrong one may be the gradient at, the one that a reader would think of."""
+    called, named = review.roles.meant_by_name(suspects.wrong), [v for v in _uses(review, suspects) if v.site.assigns]
+    return max(named or suspects.meant, default=None, key=lambda value: (
+        value in called, not isinstance(value.site.node, ast.arg), review.truth.uses(value.array)[0].time, -value.time
+    ))
+
+
+def _uses(review: Review, suspects: Suspects) -> list[Value]:
+    return [use for value in suspects.meant for use in review.truth.uses(value.array)]

@@ -1,0 +1,97 @@
+"""The points at which gradients are compared: the one given, and a random one."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from minicaps.checking.differences import (
+    DOUBLE,
+    OUT_OF_DOMAIN,
+    SINGLE,
+    Line,
+    Precision,
+    Probe,
+    line_through,
+    typical_size,
+)
+from minicaps.checking.errors import UncheckableError, told
+from minicaps.checking.subject import Subject
+
+_MOST_FOR_NOISE = 1e6  # numbers that one forward pass reads and writes
+
+
+class Point:
+    """A subject where it now stands, with a random upstream gradient."""
+
+    def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
+        subject.settle()
+        self.subject, self.rng, self.y = subject, rng, subject.value()
+        self.dy = subject.upstream(subject.forward()[0], rng)
+        self.gradients = subject.gradients(self.dy)
+        arrays = (*subject.inputs.values(), *subject.layer.params.values())
+        self.work = self.y.size + sum(a.size for a in arrays if isinstance(a, np.ndarray))
+        sizes = [np.abs(g).max(initial=0) for g in self.gradients.values() if g is not None and np.isfinite(g).all()]
+        self.negligible = 1e-6 * max([1.0, *sizes])
+        self.precision, self.noise = precision_of(subject, rng)
+
+    def line(self, array: np.ndarray, probe: Probe) -> Line:
+        return line_through(self.subject.value, self.y, self.dy, array, probe, self.noise)
+
+
+def random_point(at_given: Subject, rng: np.random.Generator) -> Point | None:
+    """Where identities, ones, zeros and small weights hide nothing. None if forward works at no such point."""
+    subject = at_given.again()
+    subject.forward()
+    subject.replay.forget_unused()
+    given, params = at_given.arrays, subject.layer.params
+    for tame in (False, True) if params else (False,):  # the second try stays close, for layers with a narrow domain
+        for name, array in subject.arrays.items():
+            if name not in params:
+                array[...] = given[name] if tame else _enlarged(_shaken(given[name], rng))
+            elif tame:
+                array[...] = _shaken(given[name], rng)
+            else:
+                array[...] = rng.standard_normal(array.shape) * max(array.size, 16) ** -0.25
+        with suppress(*OUT_OF_DOMAIN):
+            if np.isfinite(subject.value()).all():
+                return Point(subject, rng)
+    for name, array in given.items():
+        try:
+            at_given.moved(array, 1e-4 * array * rng.uniform(0.5, 1, array.shape))
+        except OUT_OF_DOMAIN as error:
+            raise UncheckableError(
+                f"differences must nudge {name}, and forward refuses that with {told(error)}, so turn its check off "
+                "for the test, or check it together with the step that makes its input."
+            ) from None
+    return None
+
+
+def precision_of(subject: Subject, rng: np.random.Generator) -> tuple[Precision, np.ndarray | float]:
+    """With the rounding in each output, if it is float32's. Fourth differences leave little else, and noise zigzags."""
+    arrays, y, walk = list(subject.arrays.values()), subject.value(), []
+    starts, steps = [a.copy() for a in arrays], [2e-6 * typical_size(a) * rng.uniform(0.5, 1, a.shape) for a in arrays]
+    with suppress(*OUT_OF_DOMAIN):
+        for _ in range(14 if y.size + sum(a.size for a in arrays) < _MOST_FOR_NOISE else 0):
+            for array, step in zip(arrays, steps, strict=True):
+                array += step  # to one side, since there may be a kink here
+            walk.append(subject.value().astype(np.float64))
+    for array, start in zip(arrays, starts, strict=True):
+        array[...] = start
+    if len(walk) == 14 and (moving := np.ptp(walk, axis=0) > 0).any():
+        fourth = np.diff(walk, 4, axis=0)
+        zigzags = np.count_nonzero(fourth[1:] * fourth[:-1] < 0, axis=0) > 2
+        if 1e-9 < np.median((np.median(np.abs(fourth), axis=0) * zigzags)[moving]) / np.abs(walk).max() < 1e-3:
+            return SINGLE, 2 * np.sqrt(np.mean(fourth**2, axis=0) / 70)  # 70 = 1 + 16 + 36 + 16 + 1
+    return SINGLE if y.dtype == np.float32 else DOUBLE, 0.0
+
+
+def _shaken(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Other values with no ties or zeros, no larger than before and of the same signs: probabilities stay so."""
+    low = 0.1 if x.size and x.min() >= 0 and x.any() else -1.0
+    return np.where(x == 0, typical_size(x) * rng.uniform(low, 1, x.shape), x * rng.uniform(0.2, 1, x.shape))
+
+
+def _enlarged(x: np.ndarray) -> np.ndarray:
+    """Tiny inputs hide every term of higher order, as small weights do."""
+    largest = np.abs(x).max(initial=0)
+    return x * (0.9 / largest) if 0 < largest < 0.5 else x

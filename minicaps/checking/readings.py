@@ -1,0 +1,110 @@
+"""How a backward function wants to be called, by its arguments' names and by what forward returns."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from minicaps.checking.errors import UncheckableError
+
+OUTPUT, RATE = "the output", "a learning rate of 0"
+
+_KINDS = {
+    "cache": r"\w*(cache|ctx|context|saved|memo|tape)\w*",
+    "dy": r"[dg][a-z]?\d?|(d_|d[a-z]_|dnext|dout|grad|delta|upstream)\w*|\w+_(grad|bar)",
+    OUTPUT: r"y|out|output|ans|result",
+    RATE: r"lr|learning_rate|eta",  # of a backward pass that also updates its weights
+}
+
+
+class Reading(NamedTuple):
+    outputs: int | None         # how many of the returned values are outputs and no cache; None for all
+    arguments: tuple[str, ...]  # "dy", "cache", or one of several as in "dy 0", "cache 1" and "input 2"
+
+    @property
+    def upstreams(self) -> list[str]:
+        return [key for key in self.arguments if key.startswith("dy")]
+
+    @property
+    def is_usual(self) -> bool:
+        inputs = [f"input {i}" for i in range(len(self.arguments) - 1)]
+        return self in (Reading(1, ("dy", "cache")), Reading(None, ("dy", *inputs)))
+
+    def __str__(self) -> str:
+        returned = f"{self.outputs} output{'s' * (self.outputs != 1)} and a cache" if self.outputs else "no cache"
+        return f"forward was taken to return {returned}, and backward was given ({', '.join(self.arguments)})."
+
+
+def readings(backward: Callable[..., Any], inputs: list[str], result: Any) -> list[Reading]:
+    """All that fit, the likeliest first. `inputs` are the names of forward's arguments."""
+    takes, returns = _positional(backward), len(result) if isinstance(result, tuple) else 1
+    found = [
+        reading for kinds in _kinds(takes, inputs, returns) if _accepts(backward, len(kinds))
+        for reading in _counted(kinds, returns)
+    ]
+    if not found:
+        raise UncheckableError(
+            f"backward takes ({', '.join(p.name for p in takes)}), and I cannot tell what to pass: let it take "
+            "(dy, cache), where forward returns (y, cache), or dy and then arguments of forward under their names."
+        )
+    return list(dict.fromkeys(found))
+
+
+def argument_names(function: Callable[..., Any], count: int, skip: int = 0) -> list[str]:
+    names = [p.name for p in _positional(function)][skip:]
+    if not _accepts(function, skip + count):
+        raise UncheckableError(f"forward takes ({', '.join(names)}), and the number of inputs given is {count}.")
+    return [*names, *(f"input[{i}]" for i in range(len(names), count))][:count]
+
+
+def _kinds(takes: list[inspect.Parameter], inputs: list[str], returns: int) -> Iterator[list[str]]:
+    """What each argument may be."""
+    named = [
+        f"input {inputs.index(p.name)}" if p.name in inputs else
+        next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, p.name, re.IGNORECASE)), "")
+        for p in takes
+    ]
+    while named and not named[-1] and takes[len(named) - 1].default is not inspect.Parameter.empty:
+        named.pop()  # an option of backward's own
+    may_start_with_dy = not named or named[0] in ("dy", "", OUTPUT)
+    if returns == 2 and may_start_with_dy and "cache" not in named[2:]:
+        yield ["dy", "cache", *(kind or "cache" for kind in named[2:])]
+    if "cache" in named:
+        yield [kind or "dy" for kind in named]
+    elif returns > 1 and named == [""]:
+        yield ["cache"]
+    else:
+        yield [kind or ("cache" if i or "dy" in named else "dy") for i, kind in enumerate(named)]
+        if may_start_with_dy and named.count("dy") < 2 and RATE not in named:
+            yield ["dy", *(f"input {i}" for i in range(len(inputs)))]
+            yield from [["dy", *["cache"] * (returns - 1)]] * (returns > 2)
+    if named[-1:] == ["dy"] and takes[len(named) - 1].default == 1:  # a loss that counts on it
+        yield [kind or "cache" for kind in named[:-1]]
+
+
+def _counted(kinds: list[str], returns: int) -> Iterator[Reading]:
+    """The last values returned are the cache. One `dy` may be for all outputs, or for the first alone."""
+    def numbered(*words: str) -> tuple[str, ...]:
+        return tuple(f"{kind} {kinds[:i].count(kind)}" if kind in words else kind for i, kind in enumerate(kinds))
+
+    upstreams, caches = kinds.count("dy"), kinds.count("cache")
+    outputs, several = returns - caches, ["cache"] * (caches > 1)
+    if outputs >= max(upstreams, 1):
+        if upstreams < 2:
+            yield Reading(outputs if caches else None, numbered(*several))
+        if outputs > 1 and upstreams:
+            yield Reading(outputs if caches else None, numbered("dy", *several))
+        if outputs > 1 and caches == 1 and upstreams < 2:
+            yield Reading(1, numbered())
+
+
+def _positional(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [p for p in inspect.signature(function).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
