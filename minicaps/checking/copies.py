@@ -3,9 +3,11 @@
 import copy
 import inspect
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,18 @@ def intercept(layers: Iterable[tuple[str, Layer]], method: str, hook: Callable[.
             del vars(layer)[method]
             if own is not None:
                 vars(layer)[method] = own
+
+
+@contextmanager
+def profiling(watch: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    """For a while, tell `watch` of every call and return."""
+    before: Any = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(before if callable(before) else None)
+        getattr(before, "enable", lambda: None)()  # cProfile's is no function
 
 
 class Replay:

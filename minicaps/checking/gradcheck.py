@@ -74,7 +74,8 @@ def gradcheck_functions(
             if trial := check(reading, explain=False):
                 return trial
             causes = {failure.cause for failure in trial.failures}
-            misfit[reading] = not causes or "raises" in causes, "shape" in causes
+            is_refused = any(note.topic == "uncheckable" for note in trial.notes)
+            misfit[reading] = is_refused or "raises" in causes, "shape" in causes
         report = check(min(functions.readings, key=lambda reading: misfit.get(reading, ())), explain=True)
     return report
 

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +15,8 @@ from minicaps.backend import array_module
 
 def parts(x: Any) -> Mapping[Any, Any] | None:
     """What a container holds, by index, key or field. None for anything else."""
+    if isinstance(x, np.ndarray):
+        return None
     if isinstance(x, tuple | list):
         return dict(enumerate(x))
     if isinstance(x, dict):
@@ -24,13 +27,13 @@ def parts(x: Any) -> Mapping[Any, Any] | None:
 
 def leaves(x: Any) -> list[Any]:
     """All that is no container, in order."""
-    inside = None if isinstance(x, np.ndarray) else parts(x)
+    inside = parts(x)
     return [x] if inside is None else [leaf for part in inside.values() for leaf in leaves(part)]
 
 
 def rebuilt(pattern: Any, arrays: Iterator[Any]) -> Any:
     """The inverse of `leaves`, in new containers."""
-    if (inside := parts(pattern)) is None:
+    if pattern is None or (inside := parts(pattern)) is None:
         return next(arrays)
     new = {key: rebuilt(part, arrays) for key, part in inside.items()}
     if isinstance(pattern, tuple | list):
@@ -49,6 +52,7 @@ def named(x: Any, name: str) -> dict[str, Any]:
     return {path: leaf for n, part in zip(names, inside.values(), strict=True) for path, leaf in named(part, n).items()}
 
 
+@lru_cache(maxsize=4096)
 def last_word(expression: str) -> str:
     """`W` for `self.params['W']`, and `hs` for `hs[t - 1]`."""
     return ["", *re.findall(r"[^\W\d]\w*", re.sub(r"\[[^'\"\]]*\]", "", expression))][-1]

@@ -1,6 +1,5 @@
 """Arrays and outputs that get no gradient. Some are meant so, and none is passed over in silence."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import FrameType
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minicaps.checking.copies import profiling
 from minicaps.checking.differences import OUT_OF_DOMAIN
 from minicaps.checking.nested import is_float, outputs, shaped_like
 from minicaps.checking.points import Point
@@ -49,17 +49,14 @@ def of_detached(place: int) -> str:
 
 def _backward_watching(subject: Subject, dy: Any, cache: Any, watched: Any) -> tuple[dict[str, Any], bool]:
     """With whether any of the user's variables held `watched`."""
-    names, profiler = set[str](), sys.getprofile()
+    names = set[str]()
 
     def watch(frame: FrameType, event: str, _: Any) -> None:
         if event == "return" and not frame.f_globals.get("__name__", "").startswith(("minicaps.", "numpy.")):
             names.update(name for name, value in frame.f_locals.items() if value is watched and name[0] != "_")
 
-    sys.setprofile(watch)
-    try:
+    with profiling(watch):
         return subject.backward(dy, cache), bool(names)
-    finally:
-        sys.setprofile(profiler)
 
 
 def _matters(name: str, point: Point) -> bool:

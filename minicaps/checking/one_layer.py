@@ -141,7 +141,7 @@ class LayerCheck:
                 f"no gradient was checked for {listed(names)}. That is right for labels, indices and constants, and "
                 "a mistake for anything that is learned."
             ))
-        if out_of_reach := list(getattr(self.subject.live, "unchecked", ())):
+        if out_of_reach := list(self.subject.out_of_reach):
             self._note("unchecked", (
                 f"no gradient was checked for {listed(out_of_reach)}: only an array that the object already holds "
                 "can be nudged."

@@ -11,7 +11,7 @@ OUTPUT, RATE = "the output", "a learning rate of 0"
 
 _KINDS = {
     "cache": r"\w*(cache|ctx|context|saved|memo|tape)\w*",
-    "dy": r"[dg][a-z]?\d?|(d_|d[a-z]_|dnext|dout|grad|delta|upstream)\w*|\w+_(grad|bar)",
+    "dy": r"(d(?!im|ot|e[ntv])[a-z]{0,2}|g[a-z]?)\d?|(d_|d[a-z]_|dnext|dout|grad|delta|upstream)\w*|\w+_(grad|bar)",
     OUTPUT: r"y|out|output|ans|result",
     RATE: r"lr|learning_rate|eta",  # of a backward pass that also updates its weights
 }

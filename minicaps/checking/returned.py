@@ -32,8 +32,8 @@ def assigned(
     if len(arguments) == 1 and not others and (isinstance(result, list) or len(several) != 1):
         several = (result,)  # the parts of one argument's gradient
     found: dict[str, Any] = {}
-    is_named = all(_called(name, list(arrays)) for name in names) and all(parts(g) is None for g in several)
-    if is_named and len(names) == len(several) < len(arrays):
+    are_few = len(names) == len(several) < len(arrays) and all(parts(gradient) is None for gradient in several)
+    if are_few and all(_called(name, list(arrays)) for name in names):
         found = _match(dict(zip(names, several, strict=True)), arrays, settings)
     elif len(several) == len(arguments) and not others and all(map(_alike, several, arguments.values())):
         for gradient, (name, x) in zip(several, arguments.items(), strict=True):

@@ -40,6 +40,7 @@ class Subject:
         self.inputs = {name: own_copy(np.array(a) if is_float(a) else a, dtype) for name, a in self.given.items()}
         self.fixed = {name for name, leaf in self.inputs.items() if not is_float(leaf)}  # with no gradient
         self.forgotten: set[str] = set()       # None from backward, where it owes a gradient
+        self.out_of_reach: Sequence[str] = ()  # with a gradient, but no way to nudge them
         self.detached: Collection[int] = ()    # outputs that get no upstream gradient
         self.replay = Replay(self.layer)
         self._state = [(part.state, {k: a.copy() for k, a in part.state.items()}) for _, part in self.layer.walk()
@@ -101,6 +102,7 @@ class Subject:
         if unknown := grads.keys() - self.layer.params.keys():
             raise ContractError(f"grads has the keys {sorted(unknown)}, but params has {list(self.layer.params)}.")
         given = dict(zip(self.inputs, dxs, strict=True)) | {name: grads.get(name) for name in self.layer.params}
+        self.out_of_reach = getattr(self.live, "unchecked", ())
         self.forgotten |= {name for name, g in given.items() if g is ...}
         return {name: _as_gradient(name, g) for name, g in given.items()}
 

@@ -32,6 +32,7 @@ class Run(NamedTuple):
     values: list[Value]
     gradients: dict[str, Any]
     error: BaseException | None
+    given: list[tuple[np.ndarray, np.ndarray]]  # the arrays that it did not make, with copies
 
 
 class Bench:
@@ -52,6 +53,7 @@ class Bench:
         recorder = Recorder(self.sites)
         is_faithful = same(subject.value(), self.output(recorder))
         self.forward, self.backward = recorder.values, self.record()
+        self.given = [*recorder.given.values(), *self.backward.given]
         untapped = {} if self.backward.error else self.gradients()
         if not is_faithful or not all(same(g, self.backward.gradients[name]) for name, g in untapped.items()):
             raise LookupError
@@ -85,9 +87,15 @@ class Bench:
     def record(self) -> Run:
         recorder = Recorder(self.sites)
         try:
-            return Run(recorder.values, self.gradients(recorder), None)
+            return Run(recorder.values, self.gradients(recorder), None, [*recorder.given.values()])
         except BackwardError as error:
-            return Run(recorder.values, {}, error.__cause__)
+            return Run(recorder.values, {}, error.__cause__, [*recorder.given.values()])
+
+    def restore(self) -> None:
+        """Edited code may write into an array that outlives the pass: a parameter, or a global of the user's."""
+        for array, start in self.given:
+            if array.flags.writeable:
+                array[...] = start
 
     def _run(self, run: Callable[[], Any], tap: Tap | None) -> Any:
         if time.thread_time() > self.deadline:

@@ -64,7 +64,8 @@ class Candidates:
             for other, value in self._at_hand(site, unused).items():
                 is_loose = unused or self.review.run.error or kind is None
                 may_hold_itself = value.kind == "container" != kind and isinstance(site.statement, ast.Expr)
-                if other != site.text and (value.kind == kind or is_loose) and not may_hold_itself:
+                lends_a_one = site.is_opened and value.size and 1 in value.array.shape  # as a size, that undoes any factor
+                if other != site.text and (value.kind == kind or is_loose) and not may_hold_itself and not lends_a_one:
                     yield site, Edit(site.node, edits.parsed(other), "operand")
                     yield from ((site, edit) for edit in edits.replaced_throughout(site.statement, site.node, other))
         for statement, site in {site.statement: site for site in sites if not unused}.items():
@@ -90,7 +91,7 @@ class Candidates:
     def _at_hand(self, site: Site, unused: bool) -> dict[str, Value]:
         """The values that a site could read, under the text that reads them; the latest first."""
         time = self.last[site].time if site in self.last else np.inf
-        shared = {v.site.text: v for v in self.review.bench.forward if _SHARED.fullmatch(v.site.text)}
+        shared = {v.site.text: v for v in self.review.bench.forward if _SHARED.fullmatch(v.site.text) and v.kind != "container"}
         own = {other.text: self.last[other] for other, value in self.first.items() if other.source is site.source
                and _is_operand(other) and (value.time < time or not other.assigns)}
         return {text: value for text, value in (own | shared).items()
@@ -124,5 +125,5 @@ def _is_operand(site: Site) -> bool:
 def _may_meet(value: Value | None, other: Value) -> bool:
     """Whether their shapes broadcast. A whole number in an index meets no floats, but one that is a result may."""
     if value is None or value.kind == "whole":
-        return value is None or value.site.node is getattr(value.site.statement, "value", None)
+        return value is None or (not value.is_new and value.site.is_copy)
     return all(a == b or 1 in (a, b) for a, b in zip(value.array.shape[::-1], other.array.shape[::-1], strict=False))

@@ -79,7 +79,8 @@ def replaced_throughout(statement: Any, node: Any, other: str) -> Iterator[Edit]
     """A value that a formula has twice is mistaken twice, as in x * (1 - x) for y * (1 - y)."""
     formula, text = getattr(statement, "value", None) or getattr(statement, "body", None), ast.unparse(node)
     same = [part for part in ast.walk(formula) if ast.unparse(part) == text] if isinstance(formula, ast.expr) else []
-    if len(same) > 1 and same[0] is node:
+    has_targets = any(isinstance(getattr(part, "ctx", None), ast.Store) for part in same and ast.walk(formula))
+    if len(same) > 1 and same[0] is node and not has_targets:
         pattern = rf"(?<![\w.'\"]){re.escape(text)}(?!\w)"
         yield Edit(formula, parsed(re.sub(pattern, other, ast.unparse(formula))), "operand", 1)
 

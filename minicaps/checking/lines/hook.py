@@ -33,11 +33,6 @@ class Hook:
         return True
 
     @staticmethod
-    def own(x: Any) -> Any:
-        """An edit must not make the code write into an array that it only read before."""
-        return x.clone() if is_tensor(x) else x.copy() if isinstance(x, np.ndarray) else x
-
-    @staticmethod
     def add_at(array: Any, index: Any, terms: Any) -> None:
         index = tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
         np.add.at(as_numpy(array), index, as_numpy(terms))

@@ -13,6 +13,7 @@ from minicaps.checking.points import Point
 from minicaps.checking.subject import Subject
 
 _BUDGET = 3e5  # in the units of `Bench.cost`
+_CAUSES = ("sign", "scale", "mask", "transposed", "reordered")  # the others speak of the whole pass
 
 
 class Inside(Subject):
@@ -38,4 +39,4 @@ def diagnose_inside(review: Review, at: Value, gradient: Value) -> Diagnosis | N
         return None
     comparison = Comparison(Point(Inside(bench, at, gradient), bench.rng), "value")
     found = diagnose(comparison) if comparison.verdict == "fail" else None
-    return found if found and found[0] != "unknown" else None
+    return found if found and found[0] in _CAUSES else None

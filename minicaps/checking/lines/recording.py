@@ -52,6 +52,7 @@ class Recorder:
 
     def __init__(self, sites: list[Site]) -> None:
         self.sites, self.values, self.entries = sites, list[Value](), 0
+        self.given: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # arrays from outside, with copies
         self._turns = Counter[int]()
         self._waiting = defaultdict[int, list[_Seen]](list)  # by site, until the expression around it is computed
         self._last: dict[int, _Seen] = {}                    # by site
@@ -122,6 +123,8 @@ class Recorder:
             is_whole, is_container = isinstance(x, int | np.integer) or _has_identity(x), isinstance(x, list | tuple | dict)
             value.kind = "whole" if is_whole else "container" if is_container and (not x or any(map(_has_identity, leaves(x)))) else "other"
         self.values.append(value)
+        if value.size and not is_new and not any(parent.size for parent in parents) and isinstance(as_numpy(x), np.ndarray):
+            self.given.setdefault(id(x), (as_numpy(x), array))
         if _has_identity(x) and (is_new or site.is_result or site.assigns or isinstance(site.node, ast.Call)):
             self._made[id(x)] = _Seen(value, x)
         if in_place and array is not None:

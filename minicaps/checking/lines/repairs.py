@@ -15,11 +15,11 @@ from minicaps.checking.lines.bench import along, direction
 from minicaps.checking.lines.candidates import Candidates, Trials, own_nodes
 from minicaps.checking.lines.edits import Edit
 from minicaps.checking.lines.review import Review
-from minicaps.checking.lines.source import Place, Source, hook_call, running
+from minicaps.checking.lines.source import Place, Source, running
 from minicaps.checking.lines.suspects import Suspects, Tracer
 from minicaps.checking.lines.taps import Site, loaded
 
-_BUDGET = 2.5e6  # in the units of `Bench.cost`, for all gradients of a layer
+_BUDGET = 2e6  # in the units of `Bench.cost`, for all gradients of a layer
 
 
 class Repair(NamedTuple):
@@ -44,7 +44,7 @@ class Repair(NamedTuple):
         is_index = any(getattr(outer, "slice", None) is inner for outer, inner in pairwise(around))
         cause = "axis" if is_index or (is_number and isinstance(shown, ast.Call)) else self.edit.cause
         before = ast.unparse(shown or old)
-        with _applied(self.site.source, self.edit, guarded=False):
+        with _applied(self.site.source, self.edit):
             return cause, before, ast.unparse(shown or self.edit.new)
 
 
@@ -58,9 +58,9 @@ class Workshop:
 
     def search(self, name: str, suspects: Suspects) -> None:
         candidates = Candidates(self.tracer, suspects)
-        for trials in [*candidates.rounds(), self._rescaled(name, candidates.near + candidates.beside)]:
-            plain = [repair for repair in self.found if not repair.edit.cost and repair.mends == self.failing]
-            if any(repair.place in suspects.places for repair in plain):
+        for number, trials in enumerate([*candidates.rounds(), self._rescaled(name, candidates.near + candidates.beside)]):
+            whole = [repair for repair in self.found if repair.mends == self.failing and repair.place in suspects.places]
+            if any(not repair.edit.cost or (number > 2 and repair.edit.cost < 4) for repair in whole):
                 return
             for site, edit in trials:
                 if self.left < 0:
@@ -79,7 +79,7 @@ class Workshop:
         def rank(repair: Repair) -> tuple[int, ...]:
             given = getattr(repair.site.statement, "value", None)
             was_idle = repair.edit.cost > 0 and (repair.site.is_copy or isinstance(given, ast.Constant))
-            return -self._merit(repair), repair.edit.cost, not was_idle, repair.place not in suspects.places and repair.site.computes
+            return -self._merit(repair), repair.edit.cost, not was_idle, repair.place not in suspects.places and (repair.site.computes or repair.edit.cost < 3)
 
         return [r for r in repairs if rank(r) == min(map(rank, repairs))] if len(repairs) > 1 else repairs
 
@@ -110,35 +110,30 @@ class Workshop:
                 yield from ((site, edits.scaled(node, k)) for k in factors if 1e-6 < abs(k) < 1e6)
 
     def _gradients(self, site: Site, edit: Edit, dy: np.ndarray | None = None) -> dict[str, Any]:
-        source, bench = site.source, self.bench
+        source, bench, gradients = site.source, self.bench, {}
         self.left -= 300 + bench.cost / 2 + len(bench.backward.values) / 3
         with suppress(Exception), _applied(source, edit), running({source: source.compiled(source.node, bench.hook)}):
-            return bench.gradients(dy=dy)
-        return {}
+            gradients = bench.gradients(dy=dy)
+        bench.restore()
+        return gradients
 
     def _merit_of(self, repair: Repair) -> int:
         """A repair at the slip leaves every value right. One that makes up for it elsewhere does not."""
         bench = copy.copy(self.bench)
-        with suppress(Exception), _applied(repair.site.source, repair.edit, guarded=False):
+        with suppress(Exception), _applied(repair.site.source, repair.edit):
             bench.tap_sources()
             return Review(self.truth, bench.record()).merit()
         return 0
 
 
 @contextmanager
-def _applied(source: Source, edit: Edit, guarded: bool = True) -> Iterator[None]:
-    """The source's tree with the edit in it. If `guarded`, the new value is a copy, so that it can be written into."""
+def _applied(source: Source, edit: Edit) -> Iterator[None]:
+    """The source's tree with the edit in it."""
     new = edit.new
-    if isinstance(new, ast.AugAssign) and edit.cause == "overwritten":  # a = a + b writes into nothing new
+    if isinstance(new, ast.AugAssign) and edit.cause == "overwritten":  # `a += b` would change the array that `a` was
         new = ast.Assign([new.target], ast.BinOp(loaded(new.target), new.op, new.value))
-    elif guarded and isinstance(new, ast.expr) and not isinstance(getattr(new, "ctx", None), ast.Store):
-        new = hook_call("own", new)
-    elif guarded and isinstance(new, ast.Assign):
-        new = ast.Assign(new.targets, hook_call("own", new.value))
-    holder, field, value = next(
-        (holder, field, value) for holder in ast.walk(source.node) for field, value in ast.iter_fields(holder)
-        if value is edit.old or (isinstance(value, list) and edit.old in value)
-    )
+    holder, field = source.holders[edit.old]
+    value = getattr(holder, field)
     new = ast.fix_missing_locations(new if hasattr(new, "lineno") else ast.copy_location(new, edit.old))
     setattr(holder, field, [new if part is edit.old else part for part in value] if isinstance(value, list) else new)
     try:

@@ -76,9 +76,11 @@ class Review:
         """Whether it is ∂a/∂b entry by entry for two values of forward, as 1 − h² is for h = tanh z."""
         for name in self.bench.subject.arrays if value.size > 1 and np.ptp(value.array) > 0 else ():
             speeds = np.reshape(list(self.truth.moving(name, value.size).values()), (-1, value.size))[:400]
+            speeds_that_show = np.all((speeds != 0) | (value.array.ravel() == 0), axis=1)  # in every entry
             r = np.stack([direction(value.size, k) for k in self.truth.ks], axis=1)
             seen, expected = speeds @ r, (speeds * value.array.ravel()) @ r
-            if (np.abs(seen[:, None] - expected) < self.truth.tolerance * np.abs(expected)).all(axis=2).any():
+            agree = (np.abs(seen[:, None] - expected) < self.truth.tolerance * np.abs(expected)).all(axis=2)
+            if (agree & speeds_that_show & ~agree.diagonal()).any():  # a value that it leaves as it is shows nothing
                 return True
         return False
 

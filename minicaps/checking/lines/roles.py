@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 
 from minicaps.checking.differences import typical_size
@@ -35,6 +36,7 @@ class Roles:
         for value in run.values:
             self.turns[value.site] += [value] * (value.turn is not None)
         self.pairs, self.of, self._measured = cache(self._pairs), cache(self._of), cache(self._measure)
+        self._speeds = cache(self._speeds_of)
 
     def meant_by_role(self, value: Value) -> list[Value]:
         return [pair.gradient_at for pair in self.pairs(value)]
@@ -69,17 +71,20 @@ class Roles:
             return self._measured(value.parents[-1])  # what went into a dict or an attribute cannot be nudged there
         if not value.size or isinstance(node, ast.Constant):
             return []
-        changes = cache(partial(self._changes, value))
-        return list(dict.fromkeys(
-            Pair(other, weight) for name in changes(0) for other in self.truth.moving(name, value.size)
-            for weight in self.weights(value)
-            if all(self._agrees(changes(k).get(name, 0) / weight, name, other, k) for k in self.truth.ks)
-            and other.site.source is self.truth.uses(other.array)[0].site.source  # a helper's sites serve many values
-        ))
+        changes, found = cache(partial(self._changes, value)), dict[Pair, None]()
+        for name, weight in product(changes(0), self.weights(value)):
+            agreeing = list(self.truth.moving(name, value.size))
+            for k in self.truth.ks:
+                if agreeing:
+                    change, speeds = changes(k).get(name, 0) / weight, self._speeds(name, value.size, k)
+                    allowance = 2 * self.truth.tolerance * abs(change)
+                    agreeing = [other for other in agreeing if abs(speeds.get(other, 0) - change) < allowance]
+            found |= dict.fromkeys(Pair(other, weight) for other in agreeing)
+        # A helper's sites serve many values, so they say nothing of a role.
+        return [pair for pair in found if pair[0].site.source is self.truth.uses(pair[0].array)[0].site.source]
 
-    def _agrees(self, change: float, name: str, other: Value, k: int) -> bool:
-        speed = self.truth.moving(name, other.size, k).get(other)
-        return speed is not None and abs(along(speed, k) - change) < 2 * self.truth.tolerance * abs(change)
+    def _speeds_of(self, name: str, size: int, k: int) -> dict[Value, float]:
+        return {value: along(speed, k) for value, speed in self.truth.moving(name, size, k).items()}
 
     def _changes(self, value: Value, k: int) -> dict[str, float]:
         """Of each input's gradient along its direction, for a step of the value along its own."""

@@ -4,13 +4,15 @@ import ast
 import gc
 import inspect
 import linecache
-import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
+
+from minicaps.checking.copies import profiling
 
 HOOK = "<hook>"  # a constant that stands for the hook in changed code, so that no name is added to anybody's module
 
@@ -31,6 +33,14 @@ class Source:
     node: ast.FunctionDef | ast.Lambda
     lines: list[str]
     functions: list[FunctionType]
+
+    @cached_property
+    def holders(self) -> dict[ast.AST, tuple[ast.AST, str]]:
+        """For each node, the node and the field that hold it."""
+        return {
+            part: (holder, field) for holder in ast.walk(self.node) for field, value in ast.iter_fields(holder)
+            for part in (value if isinstance(value, list) else [value]) if isinstance(part, ast.AST)
+        }
 
     def place(self, line: int) -> Place:
         return Place(self.code.co_filename, line, self.lines[line - 1].strip())
@@ -55,13 +65,8 @@ def sources_of(run: Callable[[], Any]) -> list[Source]:
         if event == "call":
             seen.setdefault(frame.f_code, frame.f_globals)
 
-    profiler = sys.getprofile()
-    sys.setprofile(watch)
-    try:
-        with suppress(Exception):  # what ran up to an error is wanted too
-            run()
-    finally:
-        sys.setprofile(profiler)
+    with profiling(watch), suppress(Exception):  # what ran up to an error is wanted too
+        run()
     modules = {code: str(names.get("__name__")) for code, names in seen.items() if _is_readable(code, names)}
     entry = next((module for code, module in modules.items() if code.co_name.endswith(("forward", "backward"))
                   or not module.startswith("minicaps.")), "")

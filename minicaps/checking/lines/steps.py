@@ -21,7 +21,12 @@ def step_between(review: Review, suspects: Suspects) -> Place | None:
     for value in ancestors(ends, lambda value: value not in starts and value not in ends and value.kind != "other"):
         if any(parent in reached and parent not in ends for parent in value.parents):
             reached.add(value)
-    places = {value.site.place for value in reached - starts if value.is_new}
+    computed = [value for value in reached - starts if value.is_new]
+    places = {value.site.place for value in computed}
+    if computed and (len(places) > 1 or suspects.wrong.site.source is review.run.values[-1].site.source):
+        level = min(starts, key=lambda value: value.time).site.source  # a helper's lines count as the call to it
+        callers = (next((v for v in review.bench.forward[value.time:] if v.site.source is level), value) for value in computed)
+        places = {value.site.place for value in callers}
     return places.pop() if len(places) == 1 else None
 
 

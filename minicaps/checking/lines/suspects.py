@@ -29,22 +29,22 @@ class Tracer:
 
     def __init__(self, review: Review, paths: Paths) -> None:
         self.review, self.paths, values = review, paths, review.run.values
-        proven, seen = list[Value](), set[Value]()
+        proven, seen = set[Value](), set[Value]()
         for value in [value for value in values if review.matches[value]]:
             is_sound = (value.is_assigned or review.roles.of(value)) and review.is_right(value)
             if review.is_named_truly(value) if value.is_assigned and not is_sound else is_sound:
                 is_news = not seen.issuperset(review.matches[value]) and value not in review.upstream
-                proven += [value] * is_news
+                proven.update([value] * is_news)
                 seen.update(review.matches[value])
-        vouched = set(proven)  # a right result vouches for its parts, unless it is smaller: a sum can cancel an error
-        for value in values[::-1]:
-            vouched.update(p for p in value.parents if value in vouched and 0 < p.size <= value.size)
+        vouched = set[Value]()  # a right result vouches for its parts, unless it is smaller: a sum can cancel an error
+        for value in [value for value in values[::-1] if review.weight(value) == 1]:
+            if value in vouched or value in proven:
+                vouched.update(parent for parent in value.parents if 0 < parent.size <= value.size)
         self.first_wrong, spoilt = list[Value](), set[Value]()
         for value in values:
-            is_doubtful = value not in vouched or (review.matches[value] and not (value.is_new and value not in proven))
             if not spoilt.isdisjoint(value.parents):
                 spoilt.add(value)
-            elif is_doubtful and review.wrong_by_role(value) and not self._is_one_part(value):
+            elif value not in vouched and review.wrong_by_role(value) and not self._is_one_part(value):
                 spoilt.add(value)
                 self.first_wrong.append(value)
         self.cleared = set(ancestors([value for value in proven if value not in spoilt], lambda value: value.size))
@@ -131,7 +131,7 @@ class Tracer:
 
     def _returned(self, name: str) -> Value | None:
         """Two gradients may be equal by mistake; then a nudge tells which value is which."""
-        bench, (values, gradients, _) = self.review.bench, self.review.run
+        bench, (values, gradients, *_) = self.review.bench, self.review.run
         equal = [value for value in values[::-1] if value.array is not None and np.array_equal(value.array, gradients[name], True)]
         swaying = (v for v in equal[:6] if not same(bench.gradients(nudging(v, np.ones(v.size)))[name], gradients[name]))
         return next(swaying, next(iter(equal), None))

@@ -57,6 +57,8 @@ def told(failure: Failure, advice: str, found: Found) -> Failure:
     backward = found.places[0] if len(found.places) == 1 else None
     mended, *texts = found.repair.described() if found.repair else ("", "", "")
     cause, finding = failure.cause, failure.message
+    if story and story.cause == "missing-path" and mended in ("scale", "sign"):
+        story = None  # half of a square's derivative is one of its two paths, too
     if mended == "overwritten" and cause not in ("one-sample", "raises", "shape"):
         cause, finding, story, inside = mended, _OF_CAUSE[mended], None, None
     elif cause == "unknown" or (cause == "overwritten" and story):
@@ -67,7 +69,7 @@ def told(failure: Failure, advice: str, found: Found) -> Failure:
     is_elsewhere = backward and backward != wrong.site.place and found.repair and wrong.array is not None
     if wrong.size and wrong.array is not found.suspects.result.array and (found.at or wrong.site.assigns):
         first_wrong = _of_first_wrong(wrong, found.at, inside and inside[1], bool(is_elsewhere))
-        sentences = [first_wrong] if inside and inside[0] == failure.cause else [finding, first_wrong]
+        sentences = [first_wrong] if inside and inside[0] == failure.cause else [finding or _OF_CAUSE.get(cause, "") * bool(is_elsewhere), first_wrong]
     if story and not (story.k and (inside or (story.is_whole and any(sentences)))):
         sentences.append(_of_story(story, found.review))
     if cause == "raises" and wrong is found.suspects.result:
