@@ -1,6 +1,7 @@
 """The examples in the README and the manual run, and print what the page says."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -24,8 +25,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     namespace, examples = {}, EXAMPLE.findall(page.read_text(encoding="utf-8"))
     assert examples
-    for code, shown in examples:
-        exec(code, namespace)
+    for number, (code, shown) in enumerate(examples):
+        if code.startswith("import torch") and not find_spec("torch"):
+            continue
+        (file := tmp_path / str(number) / "example.py").parent.mkdir()  # the checker quotes its lines
+        file.write_text(code, encoding="utf-8")
+        exec(compile(code, file, "exec"), namespace)
         printed = capsys.readouterr().out
         assert not shown or words(printed) == words(shown)
     plt.close("all")

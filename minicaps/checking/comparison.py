@@ -85,7 +85,8 @@ class Comparison:
     def terms(self, entry: int) -> np.ndarray:
         """dy_j · ∂y_j/∂x_i for each output j. Their sum is the true gradient at the entry i."""
         if entry not in self._terms:
-            column = self.point.subject.derivative(self.array, np.arange(self.array.size) == entry, self.precision.steps[0])
+            direction = np.arange(self.array.size) == entry
+            column = self.point.subject.derivative(self.array, direction, self.precision.steps[0])
             self._terms[entry] = self.point.dy * column
         return self._terms[entry]
 

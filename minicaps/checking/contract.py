@@ -71,8 +71,8 @@ def inconsistencies(subject: Subject, rng: np.random.Generator) -> Iterator[Faul
     first = subject.gradients(upstream)
     for name in _differing(first, subject.gradients(upstream)):
         yield Fault(name, "stateful", (
-            "a second backward pass gives another answer. Gradients are returned, not added into an array that the "
-            "layer keeps."
+            "a second backward pass gives another answer, so it adds into an array that outlives the call. Start from "
+            "zeros each time."
         ))
     if type(subject.layer).param_grads is not Layer.param_grads and not isinstance(subject, ModelSubject):
         cache = subject.forward()[1]

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minicaps.backend import to_host
+from minicaps.checking.errors import UncheckableError
 from minicaps.checking.nested import is_array
 from minicaps.nn.layer import Layer
 
@@ -23,7 +25,15 @@ def host_copy(layer: Layer, dtype: DTypeLike | None) -> Any:
     cast = {
         id(a): cast_copy(a, dtype) for _, part in layer.walk() for a in (*part.params.values(), *part.state.values())
     }
-    return copy.deepcopy(layer, cast | {id(np): np})  # `self.xp = np` cannot be copied
+    return deep_copy(layer, cast)
+
+
+def deep_copy(x: Any, memo: dict[int, Any] | None = None) -> Any:
+    """Modules, as in `self.xp = np`, are shared."""
+    try:
+        return copy.deepcopy(x, {id(module): module for module in (np, np.random, math, random)} | (memo or {}))
+    except (TypeError, RuntimeError) as error:
+        raise UncheckableError(f"the check works on a copy, and none can be made: {error}.") from None
 
 
 def cast_copy(x: Any, dtype: DTypeLike | None) -> np.ndarray:

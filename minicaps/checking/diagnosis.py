@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import combinations, permutations
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,7 +43,8 @@ def factor_in_words(k: float, subject: Subject, tolerance: float) -> tuple[str, 
         *((n, f"the size of input axis {axis}") for axis, n in enumerate(shape)),
         (prod(shape[1:]), "the number of entries in one sample"), (prod(shape[:-1]), "the number of rows"),
         (prod(shape) / subject.value().size, "the number of input entries for each output"),
-        (B * B, "the batch size squared"), *((n**0.5, "the square root of the last size") for n in shape[-1:] if n != 4),
+        (B * B, "the batch size squared"),
+        *((n**0.5, "the square root of the last size") for n in shape[-1:] if n != 4),
     ]:
         known.setdefault(n, text)
     matches = [text for n, text in known.items() if n > 1 and abs(size / n - 1) < tolerance]
@@ -110,8 +111,12 @@ def _terms_dropped(c: Comparison) -> Diagnosis | None:
     shapes = [np.shape(part) for part in outputs(c.point.subject.forward()[0])]
     shape = shapes[0] if len(shapes) == 1 else (c.point.y.size,)
     slabs = [axes for axes in _subsets([a for a, n in enumerate(shape) if n > 1]) if len(shape) <= 5]
+    own = shape if c.array.size == c.point.y.size else c.array.shape
 
-    def sums(terms: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    def own_place(entry: int, axes: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(int(np.unravel_index(entry, own)[axis]) for axis in axes)
+
+    def sums(terms: np.ndarray, axes: tuple[int, ...]) -> Any:
         return terms.reshape(shape).sum(axis=tuple(a for a in range(len(shape)) if a not in axes))
 
     for axes in slabs:
@@ -121,9 +126,8 @@ def _terms_dropped(c: Comparison) -> Diagnosis | None:
                 return "one-sample", f"this is the gradient from the {word} {part} alone; the others are left out.", (
                     "A sum is missing, or a loop assigns with = where it needs +=."
                 )
-    own = shape if c.array.size == c.point.y.size else c.array.shape
     for axes in [axes for axes in slabs if axes[-1] < len(own) and all(own[a] == shape[a] for a in axes)]:
-        if _explains(c, lambda i, terms, axes=axes: sums(terms, axes)[*np.take(np.unravel_index(i, own), axes)]):
+        if _explains(c, lambda i, terms, axes=axes: sums(terms, axes)[own_place(i, axes)]):
             if own == shape and len(shape) < 3:
                 return "diagonal-only", (
                     "backward keeps only ∂y_i/∂x_i, as if the layer worked entry by entry, but each input moves other "

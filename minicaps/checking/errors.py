@@ -10,7 +10,7 @@ class ContractError(Exception):
     """`backward` did not return what the contract asks for."""
 
 
-class UncheckableError(Exception):
+class UncheckableError(TypeError):
     """Its one sentence says why no gradient can be compared."""
 
 

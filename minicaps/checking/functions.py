@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaps.checking import owners
-from minicaps.checking.copies import own_copy
+from minicaps.checking.copies import deep_copy, own_copy
 from minicaps.checking.errors import UncheckableError
 from minicaps.checking.nested import leaves, named, outputs, parts, rebuilt
 from minicaps.checking.readings import OUTPUT, RATE, Reading, argument_names, readings
@@ -30,7 +30,7 @@ class Functions(Foreign):
             self.input_names = ["input"]
         self.whole_numbers = [i for i, leaf in enumerate(leaves(inputs)) if isinstance(leaf, int)]
 
-        trial = own_copy(forward, None) if self.keeps_state else forward
+        trial = deep_copy(forward)
         result = _call(trial, _copied(inputs))
         if self.keeps_state:
             self.params, self.out_of_reach = owners.learned(self.owner, trial, _copied(inputs))
@@ -69,7 +69,8 @@ class Functions(Foreign):
         if result is None and self.keeps_state:
             result = owners.stored_for(self.owner, self.names)
         others = {name: p for name, p in self.params.items() if name not in stored}
-        found = assigned(result, self.returned_names, dict(zip(self.names, inputs, strict=True)), others, self.whole_numbers)
+        arguments = dict(zip(self.names, inputs, strict=True))
+        found = assigned(result, self.returned_names, arguments, others, self.whole_numbers)
         by_name = dict(zip([*self.input_names, *others], found, strict=True)) | stored
         if not self.takes_upstream:  # the chain rule is left to the caller
             by_name = {name: g if g is None or g is ... else _times(leaves(dy)[0], g) for name, g in by_name.items()}

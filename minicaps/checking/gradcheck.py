@@ -138,7 +138,7 @@ def _check_torch(function: Any, inputs: tuple[Any, ...], seed: int, detached: Co
             raise UncheckableError("a torch.autograd.Function needs tensors as its inputs.")
         try:
             report = _check(TorchFunction(function, inputs), arrays, None, seed, detached)
-            if not any(failure.cause == "raises" and "Double" in failure.message.title() for failure in report.failures):
+            if not any(f.cause == "raises" and "double" in f.message.lower() for f in report.failures):
                 return report
         except (RuntimeError, TypeError, AssertionError):
             pass

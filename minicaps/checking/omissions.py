@@ -9,6 +9,7 @@ import numpy as np
 
 from minicaps.checking.copies import profiling
 from minicaps.checking.differences import OUT_OF_DOMAIN
+from minicaps.checking.functions import Functions
 from minicaps.checking.nested import is_float, outputs, shaped_like
 from minicaps.checking.points import Point
 from minicaps.checking.subject import Foreign, Subject
@@ -17,7 +18,8 @@ from minicaps.checking.subject import Foreign, Subject
 def leave_out(point: Point) -> list[str]:
     """Fix the arrays that have no gradient and are owed none, and name them. If none has one, all are owed one."""
     subject, params = point.subject, point.subject.layer.params
-    optional = subject.arrays if isinstance(subject.layer, Foreign) else subject.inputs if len(subject.inputs) > 1 else {}
+    optional = subject.inputs if len(subject.inputs) > 1 else {}  # a layer owes one for each parameter
+    optional = subject.arrays if isinstance(subject.layer, Foreign) else optional
     absent = [name for name in optional if point.gradients[name] is None and name not in subject.fixed]
     if all(point.gradients[name] is None for name in optional):
         subject.forgotten |= {name for name in absent if subject.arrays[name].ndim} or set(absent)
@@ -32,7 +34,7 @@ def statistics(subject: Subject, rng: np.random.Generator) -> Iterator[int]:
 
     Each is a number or a row beside a larger array, whose upstream gradient backward neither uses nor gives a name.
     """
-    parts = outputs(subject.forward()[0])
+    parts = outputs(subject.forward()[0]) if isinstance(subject.layer, Functions) else []
     sizes = [np.size(part) for part in parts]
     for place, part in enumerate(parts):
         if is_float(part) and np.squeeze(part).ndim < 2 and sizes[place] < max(sizes) and place not in subject.detached:
@@ -44,7 +46,7 @@ def statistics(subject: Subject, rng: np.random.Generator) -> Iterator[int]:
 
 
 def of_detached(place: int) -> str:
-    return f"backward takes no gradient from output {place}, so it was left out. If that is meant, say detached=[{place}]."
+    return f"backward takes no gradient from output {place}, so it was left out. If so meant, say detached=[{place}]."
 
 
 def _backward_watching(subject: Subject, dy: Any, cache: Any, watched: Any) -> tuple[dict[str, Any], bool]:

@@ -12,7 +12,6 @@ from minicaps.checking.contract import Fault
 from minicaps.checking.diagnosis import diagnose
 from minicaps.checking.differences import OUT_OF_DOMAIN
 from minicaps.checking.errors import BackwardError, ContractError, UncheckableError, told
-from minicaps.checking.functions import Functions
 from minicaps.checking.lines.search import Search
 from minicaps.checking.names import listed
 from minicaps.checking.points import Point, random_point
@@ -54,7 +53,7 @@ class LayerCheck:
             self.subject.isolated = True
         for fault in contract.inconsistencies(self.subject, self.rng):
             self._fail(fault)
-        for place in list(omissions.statistics(self.subject, self.rng)) if isinstance(self.subject.layer, Functions) else ():
+        for place in list(omissions.statistics(self.subject, self.rng)):
             self.subject.detached = [*self.subject.detached, place]
             self._note("detached", omissions.of_detached(place))
         self._compare()
@@ -96,11 +95,11 @@ class LayerCheck:
             ))
 
     def _is_close(self, c: Comparison) -> bool:
-        """A tiny error passes, unless it is exactly a lost term. So does a larger one that an epsilon is to blame for."""
+        """A tiny error passes, unless it is exactly a lost term. So does a larger one that is an epsilon's."""
         search = self.search(c.point.subject)
         epsilon = c.gap <= NEAR and search.epsilon(c.name)
-        is_inherited = not self.subject.layer.children or any(note.topic == "close" for note in self.report.notes)
-        if not epsilon and not (c.gap <= CLOSE and is_inherited and not search.lacks_a_term(c.name)):
+        may_be_close = not self.subject.layer.children or any(note.topic == "close" for note in self.report.notes)
+        if not epsilon and not (c.gap <= CLOSE and may_be_close and not search.lacks_a_term(c.name)):
             return False
         why = epsilon or "A small epsilon or a rounded constant in one of the two passes does that."
         self._note("close", f"the gradient of {c.name} is close, but not exact: off by {c.gap:.0e} of its size. {why}")

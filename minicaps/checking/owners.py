@@ -78,8 +78,9 @@ def _words(path: str) -> list[str]:
 
 def _numbers(owner: Any, prefix: str = "", around: tuple[int, ...] = ()) -> dict[str, Any]:
     """Its floats and arrays of floats, and those of the objects that it holds."""
-    state, found = object.__getstate__(owner), {}  # a pair, if there are slots
-    for attribute, value in (item for part in (state if isinstance(state, tuple) else [state]) for item in (part or {}).items()):
+    state: Any = object.__getstate__(owner) or {}
+    attributes, found = (state[0] or {}) | state[1] if isinstance(state, tuple) else state, {}  # a pair has slots
+    for attribute, value in attributes.items():
         for path, leaf in named(value, prefix + attribute).items():
             if is_float(leaf):
                 found[path] = leaf

@@ -103,7 +103,7 @@ class Report:
             if quotes:
                 lines += [head, textwrap.indent(text_table(quotes), "    ")]
             first = "    " if quotes else f"{head} "
-            lines.append(textwrap.fill(text, 100, initial_indent=first, subsequent_indent="    ", break_on_hyphens=False))
+            lines += textwrap.wrap(text, 100, initial_indent=first, subsequent_indent="    ", break_on_hyphens=False)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -137,11 +137,13 @@ class Report:
             text = f.message[0].upper() + f.message[1:] if _quotes(f) else f.message
             text += f" {f.repair}" if f.repair else ""
             if others:
-                text += f" The same line spoils the gradient{'s' * (len(others) > 1)} of {listed([o.name for o in others])}."
+                names = listed([other.name for other in others])
+                text += f" The same line spoils the gradient{'s' * (len(others) > 1)} of {names}."
             if f.index is not None and not f.backward_line:
                 text += f" Worst entry {list(f.index)}: {f.by_hand:.6g} by hand, {f.numerical:.6g} numerically."
             remarks.append((f"FAIL {f.layer + ' ' if f.layer else ''}{f.name} [{f.cause}]:", _quotes(f), text))
-        return remarks + [(f"note{' on ' + n.layer if n.layer else ''} [{n.topic}]:", [], n.message) for n in self.notes]
+        notes = [(f"note{' on ' + n.layer if n.layer else ''} [{n.topic}]:", n.message) for n in self.notes]
+        return remarks + [(head, [], message) for head, message in notes]
 
 
 def _quotes(f: Failure) -> list[list[str]]:

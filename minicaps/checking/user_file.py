@@ -77,7 +77,7 @@ def _checks(namespace: dict[str, Any], module: str) -> Iterator[tuple[str, Calla
             yield name, partial(_guessing, check, namespace, name, namespace[name])
 
 
-def _guessing(check: Callable[..., Report], namespace: dict[str, Any], name: str, forward: Callable[..., Any]) -> Report:
+def _guessing(check: Callable[..., Report], namespace: dict[str, Any], name: str, forward: Any) -> Report:
     """One pair whose inputs are not known does not stop the others."""
     try:
         inputs = _inputs(namespace, name, forward)

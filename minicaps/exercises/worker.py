@@ -93,7 +93,8 @@ def _wrong(name: str, failures: list[Failure], path: Path) -> Mark:
     lines = [line.strip() for line in linecache.getlines(str(path))]
     backward_line = f.backward_line if f.backward_file == str(path) else None
     forward_line = lines.index(f.forward_code) + 1 if f.forward_code in lines else None
-    message = f.message.replace(f" in line {f.forward_line}", f" in line {forward_line}" if forward_line else " in forward")
+    there = f" in line {forward_line}" if forward_line else " in forward"
+    message = f.message.replace(f" in line {f.forward_line} ", f"{there} ")
     where = f"Line {backward_line}: " if backward_line else ""
     return Mark(name, False, f.cause, f"{where}{message[0].upper()}{message[1:]}{entry}", backward_line, forward_line)
 

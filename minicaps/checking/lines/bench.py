@@ -18,6 +18,7 @@ from minicaps.checking.lines.taps import Site, Tapper
 from minicaps.checking.nested import flat, shaped_like
 from minicaps.checking.subject import Subject
 from minicaps.checking.torch_function import is_tensor
+from minicaps.nn.layer import Grads
 
 _SECONDS = 10  # of CPU, for all that is asked of one layer. Counts keep a small one well below, and so repeatable.
 
@@ -30,7 +31,7 @@ class Run(NamedTuple):
     """A recorded backward pass."""
 
     values: list[Value]
-    gradients: dict[str, Any]
+    gradients: Grads
     error: BaseException | None
     given: list[tuple[np.ndarray, np.ndarray]]  # the arrays that it did not make, with copies
 
@@ -66,7 +67,7 @@ class Bench:
     def output(self, tap: Tap) -> np.ndarray:
         return self._run(self.subject.value, tap).astype(np.float64)
 
-    def gradients(self, tap: Tap | None = None, dy: np.ndarray | None = None, forward: Tap = untouched) -> dict[str, Any]:
+    def gradients(self, tap: Tap | None = None, dy: np.ndarray | None = None, forward: Tap = untouched) -> Grads:
         y, cache = self._run(self.subject.forward, tap and forward)  # tapped too, since it may return a closure
         upstream = shaped_like(y, self.dy if dy is None else dy)
         return self._run(lambda: self.subject.backward(upstream, cache), tap)

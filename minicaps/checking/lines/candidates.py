@@ -32,7 +32,8 @@ class Candidates:
         reads = [value for value in suspects.possible if value.site.statement in near]
         makers = set(ancestors(reads, lambda value: not value.is_new or value.is_assigned or not value.size))
         doubtful = _statements(v for v in suspects.possible if not _is_settled(review, v))
-        beside = _statements(v for v in suspects.possible if v.site.is_copy or (v in makers and (v not in tracer.cleared or not v.site.computes))) - near
+        makers = {value for value in makers if value not in tracer.cleared or not value.site.computes}
+        beside = _statements(value for value in suspects.possible if value.site.is_copy or value in makers) - near
         tests = {site.statement for site in self.last if isinstance(site.statement, ast.If | ast.For | ast.While)}
         self.near, self.beside, self.far = (
             [site for site in review.bench.sites if site.statement in statements and not isinstance(site.node, ast.arg)]
@@ -64,14 +65,14 @@ class Candidates:
             for other, value in self._at_hand(site, unused).items():
                 is_loose = unused or self.review.run.error or kind is None
                 may_hold_itself = value.kind == "container" != kind and isinstance(site.statement, ast.Expr)
-                lends_a_one = site.is_opened and value.size and 1 in value.array.shape  # as a size, that undoes any factor
+                lends_a_one = site.is_opened and 1 in np.shape(value.array)  # as a size, that undoes any factor
                 if other != site.text and (value.kind == kind or is_loose) and not may_hold_itself and not lends_a_one:
                     yield site, Edit(site.node, edits.parsed(other), "operand")
                     yield from ((site, edit) for edit in edits.replaced_throughout(site.statement, site.node, other))
         for statement, site in {site.statement: site for site in sites if not unused}.items():
             counters = [other for other, value in self._at_hand(site, unused).items() if value.kind == "whole"]
             indices = [node.slice for node in own_nodes(statement) if isinstance(node, ast.Subscript)]
-            for index in [part for index in indices for part in getattr(index, "elts", [index])]:
+            for index in [part for whole in indices for part in getattr(whole, "elts", [whole])]:
                 if isinstance(getattr(getattr(index, "operand", index), "value", None), int):
                     yield from ((site, Edit(index, edits.parsed(other), "axis", 1)) for other in counters)
 
@@ -91,7 +92,8 @@ class Candidates:
     def _at_hand(self, site: Site, unused: bool) -> dict[str, Value]:
         """The values that a site could read, under the text that reads them; the latest first."""
         time = self.last[site].time if site in self.last else np.inf
-        shared = {v.site.text: v for v in self.review.bench.forward if _SHARED.fullmatch(v.site.text) and v.kind != "container"}
+        forward = (value for value in self.review.bench.forward if value.kind != "container")
+        shared = {value.site.text: value for value in forward if _SHARED.fullmatch(value.site.text)}
         own = {other.text: self.last[other] for other, value in self.first.items() if other.source is site.source
                and _is_operand(other) and (value.time < time or not other.assigns)}
         return {text: value for text, value in (own | shared).items()

@@ -35,14 +35,14 @@ class Edit(NamedTuple):
 
 def reworded(node: Any) -> Iterator[Edit]:
     """Changes that bring in no other value."""
-    if isinstance(node, ast.Assign) and len(node.targets) == 1 and not isinstance(node.targets[0], ast.Tuple):
-        yield Edit(node, ast.AugAssign(node.targets[0], ast.Add(), node.value), "overwritten")
+    target: Any = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
+    if isinstance(node, ast.Assign) and len(node.targets) == 1 and not isinstance(target, ast.Tuple):
+        yield Edit(node, ast.AugAssign(target, ast.Add(), node.value), "overwritten")
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name):
         yield Edit(node.value, _expression("_.copy()", node.value), "mutates")
-    target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
     if isinstance(target, ast.Subscript) and isinstance(getattr(node, "op", ast.Add()), ast.Add):
-        yield Edit(node, ast.Expr(hook_call("add_at", target.value, ast.Subscript(
-            ast.Constant(HOOK), target.slice, ast.Load()), node.value)), "overwritten", 1)
+        index = ast.Subscript(ast.Constant(HOOK), target.slice, ast.Load())
+        yield Edit(node, ast.Expr(hook_call("add_at", target.value, index, node.value)), "overwritten", 1)
     if isinstance(node, ast.AugAssign):
         yield Edit(node, ast.Assign([node.target], node.value), "formula")
         for op in _OPPOSITE.get(type(node.op), ()):
@@ -51,7 +51,8 @@ def reworded(node: Any) -> Iterator[Edit]:
         for op in _OPPOSITE.get(type(node.op), ()):
             yield Edit(node, ast.BinOp(node.left, op(), node.right), _cause_of(op))
         if not isinstance(node.op, ast.Add | ast.Mult):
-            yield Edit(node, ast.BinOp(node.right, node.op, node.left), "sign" if isinstance(node.op, ast.Sub) else "operand")
+            cause = "sign" if isinstance(node.op, ast.Sub) else "operand"
+            yield Edit(node, ast.BinOp(node.right, node.op, node.left), cause)
         for kept, dropped in (node.left, node.right), (node.right, node.left):
             yield Edit(node, kept, "formula", not isinstance(dropped, ast.Constant))
     if isinstance(node, ast.UnaryOp):
@@ -78,9 +79,10 @@ def extended(node: Any, kind: str) -> Iterator[Edit]:
 def replaced_throughout(statement: Any, node: Any, other: str) -> Iterator[Edit]:
     """A value that a formula has twice is mistaken twice, as in x * (1 - x) for y * (1 - y)."""
     formula, text = getattr(statement, "value", None) or getattr(statement, "body", None), ast.unparse(node)
-    same = [part for part in ast.walk(formula) if ast.unparse(part) == text] if isinstance(formula, ast.expr) else []
-    has_targets = any(isinstance(getattr(part, "ctx", None), ast.Store) for part in same and ast.walk(formula))
-    if len(same) > 1 and same[0] is node and not has_targets:
+    if not isinstance(formula, ast.expr) or any(isinstance(part, ast.comprehension) for part in ast.walk(formula)):
+        return
+    same = [part for part in ast.walk(formula) if ast.unparse(part) == text]
+    if len(same) > 1 and same[0] is node:
         pattern = rf"(?<![\w.'\"]){re.escape(text)}(?!\w)"
         yield Edit(formula, parsed(re.sub(pattern, other, ast.unparse(formula))), "operand", 1)
 
@@ -110,7 +112,8 @@ def _other_constants(node: ast.Constant) -> Iterator[Edit]:
     if isinstance(value, bool):
         yield Edit(node, ast.Constant(not value), "axis")
     elif isinstance(value, int):
-        yield from (Edit(node, ast.Constant(n), "formula") for n in {value - 1, value + 1, -value, -2, -1, 0, 1, 2, 3} - {value})
+        others = {value - 1, value + 1, -value, -2, -1, 0, 1, 2, 3} - {value}
+        yield from (Edit(node, ast.Constant(n), "formula") for n in others)
     elif isinstance(value, float):
         yield from (Edit(node, ast.Constant(n), "formula", 1) for n in (value - 1, value + 1, 2 * value, value / 2))
     elif isinstance(value, str) and "->" in value:  # einsum's letters
@@ -136,7 +139,8 @@ def _other_calls(node: ast.Call) -> Iterator[Edit]:
         given = {keyword.arg for keyword in keywords}
         more = [[keep]] * ("keepdims" not in given)
         if not given & {"axis", "dim"} and len(arguments) < 2:
-            more += [[ast.keyword("axis", ast.Constant(axis)), *kept] for axis in (0, 1, -1) for kept in ([], *more[:1])]
+            axes = [ast.keyword("axis", ast.Constant(axis)) for axis in (0, 1, -1)]
+            more += [[axis, *kept] for axis in axes for kept in ([], *more[:1])]
         yield from (Edit(node, ast.Call(function, arguments, [*keywords, *added]), "axis", 1) for added in more)
 
 

@@ -35,7 +35,8 @@ class Inside(Subject):
 def diagnose_inside(review: Review, at: Value, gradient: Value) -> Diagnosis | None:
     """None if it costs too much, or no rule fits."""
     bench = review.bench
-    if gradient.turn is None or at.size != gradient.size or review.weight(gradient) != 1 or 10 * at.size * bench.cost > _BUDGET:
+    is_comparable = gradient.turn is not None and at.size == gradient.size and review.weight(gradient) == 1
+    if not is_comparable or 10 * at.size * bench.cost > _BUDGET:
         return None
     comparison = Comparison(Point(Inside(bench, at, gradient), bench.rng), "value")
     found = diagnose(comparison) if comparison.verdict == "fail" else None

@@ -118,13 +118,11 @@ class Recorder:
             self.entries += array.size * (array is not same)
         if self.entries > _MOST_ENTRIES or len(self.values) > _MOST_VALUES:
             raise OverBudgetError
-        value = Value(site, turn, len(self.values), array, list(dict.fromkeys(parents)), is_new, in_place)
-        if array is None:
-            is_whole, is_container = isinstance(x, int | np.integer) or _has_identity(x), isinstance(x, list | tuple | dict)
-            value.kind = "whole" if is_whole else "container" if is_container and (not x or any(map(_has_identity, leaves(x)))) else "other"
+        value = Value(site, turn, len(self.values), array, list(dict.fromkeys(parents)), is_new, in_place, _kind(x))
         self.values.append(value)
-        if value.size and not is_new and not any(parent.size for parent in parents) and isinstance(as_numpy(x), np.ndarray):
-            self.given.setdefault(id(x), (as_numpy(x), array))
+        is_given = value.size and not is_new and not any(parent.size for parent in parents)
+        if is_given and isinstance(as_numpy(x), np.ndarray):
+            self.given.setdefault(id(x), (as_numpy(x), value.array))
         if _has_identity(x) and (is_new or site.is_result or site.assigns or isinstance(site.node, ast.Call)):
             self._made[id(x)] = _Seen(value, x)
         if in_place and array is not None:
@@ -148,6 +146,15 @@ def ancestors(values: Iterable[Value], through: Callable[[Value], object] = lamb
         found |= new
         waiting += new
     return sorted(found, key=lambda value: value.time)
+
+
+def _kind(x: Any) -> str:
+    if floats(x) is not None:
+        return "floats"
+    if isinstance(x, int | np.integer) or _has_identity(x):
+        return "whole"
+    is_container = isinstance(x, list | tuple | dict) and (not x or any(map(_has_identity, leaves(x))))
+    return "container" if is_container else "other"
 
 
 def _has_changed(x: Any, earlier: list[Value]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minicaps.backend import Array
 from minicaps.checking.lines import edits
 from minicaps.checking.lines.bench import along, direction
 from minicaps.checking.lines.candidates import Candidates, Trials, own_nodes
@@ -58,9 +59,10 @@ class Workshop:
 
     def search(self, name: str, suspects: Suspects) -> None:
         candidates = Candidates(self.tracer, suspects)
-        for number, trials in enumerate([*candidates.rounds(), self._rescaled(name, candidates.near + candidates.beside)]):
-            whole = [repair for repair in self.found if repair.mends == self.failing and repair.place in suspects.places]
-            if any(not repair.edit.cost or (number > 2 and repair.edit.cost < 4) for repair in whole):
+        rounds = [*candidates.rounds(), self._rescaled(name, candidates.near + candidates.beside)]
+        for number, trials in enumerate(rounds):
+            costs = [r.edit.cost for r in self.found if r.mends == self.failing and r.place in suspects.places]
+            if min(costs, default=4) < (4 if number > 2 else 1):  # the later rounds are unlikely to do better
                 return
             for site, edit in trials:
                 if self.left < 0:
@@ -77,9 +79,10 @@ class Workshop:
         repairs = [r for r in by_line.values() if len(r.mends) == max(len(other.mends) for other in by_line.values())]
 
         def rank(repair: Repair) -> tuple[int, ...]:
-            given = getattr(repair.site.statement, "value", None)
-            was_idle = repair.edit.cost > 0 and (repair.site.is_copy or isinstance(given, ast.Constant))
-            return -self._merit(repair), repair.edit.cost, not was_idle, repair.place not in suspects.places and (repair.site.computes or repair.edit.cost < 3)
+            site, cost = repair.site, repair.edit.cost
+            was_idle = cost > 0 and (site.is_copy or isinstance(getattr(site.statement, "value", None), ast.Constant))
+            is_suspect = repair.place in suspects.places or (cost > 2 and not site.computes)
+            return -self._merit(repair), cost, not was_idle, not is_suspect
 
         return [r for r in repairs if rank(r) == min(map(rank, repairs))] if len(repairs) > 1 else repairs
 
@@ -99,11 +102,11 @@ class Workshop:
 
     def _rescaled(self, name: str, sites: list[Site]) -> Trials:
         """A lost constant may be any number. Doubling a value shows which, if the gradient is linear in it."""
-        now = self.bench.backward.gradients.get(name)
+        now: Array = self.bench.backward.gradients.get(name)
         nodes = {getattr(site.statement, "value", site.node): site for site in sites}
         nodes |= {site.node: site for site in sites if not site.assigns and not site.is_opened}
         for node, site in nodes.items() if np.size(now) > 1 else ():
-            doubled = self._gradients(site, edits.scaled(node, 2.0)).get(name)
+            doubled: Array = self._gradients(site, edits.scaled(node, 2.0)).get(name)
             if np.shape(doubled) == np.shape(now) and (change := along(np.subtract(doubled, now, dtype=float))):
                 lack = (self.truth.of_input(name, 0) - along(now)) / change
                 factors = (1 + lack, 1 / (1 - lack / 2) if lack != 2 else 0)  # if it multiplies, and if it divides

@@ -22,7 +22,8 @@ from minicaps.checking.nested import last_word, outputs
 class Review:
     def __init__(self, truth: Truth, run: Run) -> None:
         self.truth, self.bench, self.run = truth, truth.bench, run
-        self.roles, self.users = Roles(truth, run, lambda value: {1, self.weight(value)}), defaultdict[Value, list[Value]](list)
+        self.roles = Roles(truth, run, lambda value: {1, self.weight(value)})
+        self.users = defaultdict[Value, list[Value]](list)
         given = {fingerprint(np.asarray(part)) for part in outputs(self.bench.upstream)}
         self.upstream = {value for value in run.values if value.size and fingerprint(value.array) in given}
         self.carriers = set(self.upstream)  # all that depends on the upstream gradient
@@ -105,7 +106,7 @@ class Review:
         meant = self.roles.meant_by_role(value) + [match for match in self.matches[value] if match.site in role]
         is_measurable = any(np.isfinite(self.truth.gradient(other, 0)) for other in meant)
         weights = {pair.weight for pair in self.roles.pairs(value)}
-        return is_measurable and not any(self.truth.is_total_at(w * value.array, v) for w in weights for v in set(meant))
+        return is_measurable and not any(self.truth.is_total_at(w * value.array, v) for w in weights for v in meant)
 
     def wrong_by_name(self, value: Value) -> bool:
         if not (value.is_assigned and self.is_judged(value) and value.array.any()):
@@ -133,14 +134,15 @@ class Review:
             return found
         for parent in [p for p in value.parents if p.size == value.size and self.matches[p]]:  # one more term of a sum
             so_far, added = self.matches[parent], array - self.weight(parent) * parent.array.ravel()
-            more = [use for use in truth.whose_gradient(added) if use in truth.uses(so_far[-1].array) or use.site in
-                    {kin.site for old in so_far for kin in truth.uses(old.array)}]
+            kin = {use.site for old in so_far for use in truth.uses(old.array)}
+            more = [use for use in truth.whose_gradient(added) if use.site in kin]
             if not added.any() or set(more) - set(so_far):
                 return so_far + more
-        if not value.is_assigned or value not in self.carriers or not array.any():
-            return []
-        measured = set(truth.of_size(value.size)[0])
-        for uses in [equals for (size, _), equals in truth.equal.items() if size == value.size and equals[0] in measured]:
+        return self._sum_of_uses(array) if value.is_assigned and value in self.carriers and array.any() else []
+
+    def _sum_of_uses(self, array: np.ndarray) -> list[Value]:
+        truth, measured = self.truth, set(self.truth.of_size(array.size)[0])
+        for uses in [uses for uses in truth.equal.values() if uses[0] in measured]:
             if truth.is_total_at(array, uses[0]):
                 return uses
             reads = [use for use in uses if use in measured and not use.site.assigns and not use.is_new]

@@ -45,7 +45,8 @@ class Roles:
         names = [plain(name) for name in gradient_of(last_word(value.site.text))]
         found = next((self.truth.by_name[name] for name in names if name in self.truth.by_name and value.size), [])
         is_part = any(other.array.shape[1:] == value.array.shape or other.size < value.size for other in found)
-        return [other for other in found if other.size == value.size] or ([] if is_part and not self.run.error else found)
+        alike = [other for other in found if other.size == value.size]
+        return alike if alike or (is_part and not self.run.error) else found  # `dh` may be one step of `h`
 
     def _of(self, value: Value) -> set[Site]:
         """The sites of forward whose gradient it is used as."""
@@ -60,9 +61,11 @@ class Roles:
         for other in [value] * (value in last) + last[:3]:
             if found := self._measured(other):
                 ahead = (other.turn or 0) - (value.turn or 0)
-                turns = [(at.site.number, (at.turn or 0) + n, weight) for at, weight in found for n in {ahead, -ahead}]
-                pairs = [Pair(self.truth.at[site, turn], weight) for site, turn, weight in turns if (site, turn) in self.truth.at]
-                return [pair for pair in pairs if pair.gradient_at.size == value.size]
+                shifted = [
+                    (self.truth.at.get((at.site.number, (at.turn or 0) + turns)), weight)
+                    for at, weight in found for turns in {ahead, -ahead}
+                ]
+                return [Pair(at, weight) for at, weight in shifted if at and at.size == value.size]
         return []
 
     def _measure(self, value: Value) -> list[Pair]:

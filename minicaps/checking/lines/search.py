@@ -21,11 +21,11 @@ from minicaps.checking.lines.bench import Bench, NoSourceError
 from minicaps.checking.lines.factors import narrowed
 from minicaps.checking.lines.inside import diagnose_inside
 from minicaps.checking.lines.paths import Paths
-from minicaps.checking.lines.recording import OverBudgetError, ancestors
+from minicaps.checking.lines.recording import OverBudgetError, Value, ancestors
 from minicaps.checking.lines.repairs import Workshop
 from minicaps.checking.lines.review import Review
 from minicaps.checking.lines.source import Place
-from minicaps.checking.lines.suspects import Suspects, Tracer
+from minicaps.checking.lines.suspects import Tracer
 from minicaps.checking.lines.truth import Truth
 from minicaps.checking.lines.wording import Found, told
 from minicaps.checking.nested import outputs
@@ -40,7 +40,7 @@ class Search:
     """For one layer at one point. Nothing is run until something is asked."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.limit = subject, ""
+        self.subject, self.limit, self._has_started = subject, "", False
 
     def explained(self, failure: Failure, advice: str = "", is_near: bool = False) -> Failure:
         """`advice` is for when no line is found. A gradient that `is_near` may come from an approximation."""
@@ -79,7 +79,9 @@ class Search:
 
     @cached_property
     def _paths(self) -> Paths:
-        rng = np.random.default_rng(0)
+        if self._has_started:
+            raise LookupError("the first attempt failed, and a second would too")
+        self._has_started, rng = True, np.random.default_rng(0)
         return Paths(Truth(Bench(self.subject, rng), precision_of(self.subject, rng)[0]))
 
     @cached_property
@@ -95,7 +97,7 @@ class Search:
             with self._trying():
                 for name, found in findings.items():
                     workshop.search(name, found.suspects)
-            narrow: dict[object, list] = {}
+            narrow: dict[Value, list[Place]] = {}
             for found in findings.values():
                 alike = {other for other, f in findings.items() if f.suspects.wrong is found.suspects.wrong}
                 if repairs := workshop.best(alike, found.suspects):
@@ -119,7 +121,8 @@ class Search:
             if not review.run.error:
                 found.story = steps.likeliest(self._paths.stories(name), review, suspects, found.forward)
                 found.forward = found.story.value.site.place if found.story else found.forward
-                found.inside = found.at and _is_inside(suspects) and diagnose_inside(review, found.at, suspects.wrong) or None
+                if found.at and suspects.wrong.array is not suspects.result.array:
+                    found.inside = diagnose_inside(review, found.at, suspects.wrong)
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -133,7 +136,3 @@ class Search:
             _log.debug("the search stopped", exc_info=error)
         except OverBudgetError:
             self.limit = "The search for the line ran out of its budget; a smaller input would let it finish."
-
-
-def _is_inside(suspects: Suspects) -> bool:
-    return suspects.wrong.array is not suspects.result.array

@@ -17,6 +17,7 @@ from minicaps.checking.copies import profiling
 HOOK = "<hook>"  # a constant that stands for the hook in changed code, so that no name is added to anybody's module
 
 _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "sklearn", "pandas", "numba", "IPython", "ipykernel", "typeguard"}
+_PLUMBING = ("minicaps.checking", "minicaps.exercises", "minicaps.nn.checks", "minicaps.backend")
 
 
 class Place(NamedTuple):
@@ -68,10 +69,10 @@ def sources_of(run: Callable[[], Any]) -> list[Source]:
     with profiling(watch), suppress(Exception):  # what ran up to an error is wanted too
         run()
     modules = {code: str(names.get("__name__")) for code, names in seen.items() if _is_readable(code, names)}
-    entry = next((module for code, module in modules.items() if code.co_name.endswith(("forward", "backward"))
-                  or not module.startswith("minicaps.")), "")
-    codes = [code for code, name in modules.items() if entry.startswith("minicaps.") or not name.startswith("minicaps.")]
-    functions = [f for f in gc.get_referrers(*codes) if inspect.isfunction(f)] if codes else []
+    codes = [code for code, module in modules.items() if not module.startswith("minicaps.")]
+    first = next((code for code in modules if code in codes or code.co_name.endswith(("forward", "backward"))), None)
+    codes = codes if first in codes else list(modules)
+    live = [thing for thing in gc.get_referrers(*codes) if inspect.isfunction(thing)]
     trees: dict[str, ast.Module] = {}
     found = []
     for code in codes:
@@ -82,7 +83,7 @@ def sources_of(run: Callable[[], Any]) -> list[Source]:
             node = _definition(trees[code.co_filename], code)
             for loop in [part for part in ast.walk(node) if isinstance(part, ast.While)]:
                 loop.test = ast.BoolOp(ast.And(), [hook_call("may_loop"), loop.test])
-            found.append(Source(code, ast.fix_missing_locations(node), lines, [f for f in functions if f.__code__ is code]))
+            found.append(Source(code, ast.fix_missing_locations(node), lines, [f for f in live if f.__code__ is code]))
     return found
 
 
@@ -114,7 +115,7 @@ def hook_call(method: str, *arguments: ast.expr) -> ast.Call:
 def _is_readable(code: CodeType, names: dict[str, Any]) -> bool:
     module, file = str(names.get("__name__")), code.co_filename
     is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in file
-    is_plumbing = module.startswith(("minicaps.checking", "minicaps.exercises", "minicaps.nn.checks", "minicaps.backend"))
+    is_plumbing = module.startswith(_PLUMBING)
     is_function = code.co_name.isidentifier() or code.co_name == "<lambda>"
     return is_function and not (is_standard or is_plumbing or module.partition(".")[0] in _LIBRARIES)
 
@@ -125,7 +126,8 @@ def _definition(tree: ast.Module, code: CodeType) -> ast.FunctionDef | ast.Lambd
     fitting: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            fitting += [node] * ([*node.decorator_list, node][0].lineno == code.co_firstlineno)
+            first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            fitting += [node] * (first_line == code.co_firstlineno)
         elif isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (code.co_firstlineno, code.co_name):
             span = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
             fitting += [node] * all(span[0] <= start <= span[1] for start in starts)

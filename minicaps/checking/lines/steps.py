@@ -25,7 +25,8 @@ def step_between(review: Review, suspects: Suspects) -> Place | None:
     places = {value.site.place for value in computed}
     if computed and (len(places) > 1 or suspects.wrong.site.source is review.run.values[-1].site.source):
         level = min(starts, key=lambda value: value.time).site.source  # a helper's lines count as the call to it
-        callers = (next((v for v in review.bench.forward[value.time:] if v.site.source is level), value) for value in computed)
+        forward = review.bench.forward
+        callers = (next((v for v in forward[value.time:] if v.site.source is level), value) for value in computed)
         places = {value.site.place for value in callers}
     return places.pop() if len(places) == 1 else None
 

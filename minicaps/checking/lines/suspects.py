@@ -28,14 +28,7 @@ class Tracer:
     """Knows the values that are wrong though nothing before them is, and those that lead to something right."""
 
     def __init__(self, review: Review, paths: Paths) -> None:
-        self.review, self.paths, values = review, paths, review.run.values
-        proven, seen = set[Value](), set[Value]()
-        for value in [value for value in values if review.matches[value]]:
-            is_sound = (value.is_assigned or review.roles.of(value)) and review.is_right(value)
-            if review.is_named_truly(value) if value.is_assigned and not is_sound else is_sound:
-                is_news = not seen.issuperset(review.matches[value]) and value not in review.upstream
-                proven.update([value] * is_news)
-                seen.update(review.matches[value])
+        self.review, self.paths, values, proven = review, paths, review.run.values, _proven(review)
         vouched = set[Value]()  # a right result vouches for its parts, unless it is smaller: a sum can cancel an error
         for value in [value for value in values[::-1] if review.weight(value) == 1]:
             if value in vouched or value in proven:
@@ -79,8 +72,8 @@ class Tracer:
         """The value to blame, what it rests on that is unproven, and their lines."""
         review, made = self.review, _where_made(wrong)
         is_named_truly = review.is_named_truly(made)
-        readers = {other.site.statement for other in self.first_wrong if _where_made(other) is made} - {made.site.statement}
-        is_read_once = made.site.statement is not wrong.site.statement and len(readers) < 2  # two lines seldom slip alike
+        readers = {other.site.statement for other in self.first_wrong if _where_made(other) is made}
+        is_read_once = made.site.statement is not wrong.site.statement and len(readers) < 2  # two seldom slip alike
         if is_read_once and is_named_truly is not False and self._is_sound(made, wrong):
             is_vouched = is_named_truly or made in self.cleared or made not in review.carriers
             blamed = [wrong] if is_vouched or isinstance(made.site.node, ast.arg) else [made, wrong]
@@ -88,7 +81,8 @@ class Tracer:
         term = self._only_unproven_term(made)
         own = [parent for parent in term.parents if parent.site.statement is term.site.statement and not term.is_new]
         unproven = ancestors([term, *own], self._is_unproven)
-        elsewhere = {value.site for value in (*review.bench.forward, *self.cleared) if value.site.source is not term.site.source}
+        tried = (*review.bench.forward, *self.cleared)  # a helper that forward uses, or that is right in another call
+        elsewhere = {value.site for value in tried if value.site.source is not term.site.source}
         computed = [v for v in unproven if v is term or (v.site not in elsewhere and (v.is_new or _is_idle(v)))]
         places = [value.site.place for value in computed if not isinstance(value.site.node, ast.arg)]
         return made, unproven, list(dict.fromkeys(places)) or [wrong.site.place]
@@ -117,7 +111,7 @@ class Tracer:
         while role := review.roles.of(total):
             added = [p for p in total.parents if p.size == total.size and role & review.roles.of(p)]
             terms = [term for term in added if not review.is_right(term) and term.array.any()]
-            if len(terms) != 1 or total.site.is_copy or not (terms[0].is_assigned or self._is_open(_where_made(terms[0]))):
+            if len(terms) != 1 or total.site.is_copy or not self._is_open(terms[0]):
                 break
             rest = total.array.ravel() - terms[0].array.ravel()
             is_right = not rest.any() or any(value.site in role for value in review.truth.whose_gradient(rest))
@@ -127,13 +121,17 @@ class Tracer:
         return total
 
     def _is_open(self, value: Value) -> bool:
-        return not (self.review.matches[value] or self.review.is_known(value) or value in self.cleared)
+        """Whether it is an earlier state of the sum, or a value that nothing speaks for."""
+        made = _where_made(value)
+        is_spoken_for = self.review.matches[made] or self.review.is_known(made) or made in self.cleared
+        return value.is_assigned or not is_spoken_for
 
     def _returned(self, name: str) -> Value | None:
         """Two gradients may be equal by mistake; then a nudge tells which value is which."""
-        bench, (values, gradients, *_) = self.review.bench, self.review.run
-        equal = [value for value in values[::-1] if value.array is not None and np.array_equal(value.array, gradients[name], True)]
-        swaying = (v for v in equal[:6] if not same(bench.gradients(nudging(v, np.ones(v.size)))[name], gradients[name]))
+        bench, run = self.review.bench, self.review.run
+        gradient = run.gradients[name]
+        equal = [v for v in run.values[::-1] if v.array is not None and np.array_equal(v.array, gradient, True)]
+        swaying = (v for v in equal[:6] if not same(bench.gradients(nudging(v, np.ones(v.size)))[name], gradient))
         return next(swaying, next(iter(equal), None))
 
     def _raising(self) -> Value | None:
@@ -153,12 +151,24 @@ class Tracer:
         return Value(sites[-1], None, len(values), None, [*read.values(), *written.values()], True, kind="other")
 
 
+def _proven(review: Review) -> set[Value]:
+    """The values that are the first to hold some true gradient, and that do not hold it by chance."""
+    proven, seen = set(), set[Value]()
+    for value in [value for value in review.run.values if review.matches[value]]:
+        is_sound = review.is_right(value) and (value.is_assigned or review.roles.of(value))
+        if is_sound or (value.is_assigned and review.is_named_truly(value)):
+            if not seen.issuperset(review.matches[value]) and value not in review.upstream:
+                proven.add(value)
+            seen.update(review.matches[value])
+    return proven
+
+
 def _where_made(value: Value) -> Value:
     """Back through reads, calls and returns, to the statement that computed or chose it."""
     while not value.is_new and (same := [p for p in value.parents if p.array is value.array and p.kind == value.kind]):
         earlier = same[-1]
-        is_passed_through = isinstance(getattr(value.site.statement, "value", None), ast.Call) and not (
-            earlier.is_new and earlier.site.statement is value.site.statement)
+        is_made_here = earlier.is_new and earlier.site.statement is value.site.statement
+        is_passed_through = isinstance(getattr(value.site.statement, "value", None), ast.Call) and not is_made_here
         if value.site.is_result and not is_passed_through and (value.site.assigns or _is_idle(value)):
             break
         if isinstance(earlier.site.node, ast.arg) and not earlier.parents:  # what backward was given is right
@@ -175,7 +185,8 @@ def _is_idle(value: Value) -> bool:
     if not site.assigns:
         return site.is_a_derivative and isinstance(given, ast.Name) and "grad" not in given.id and given.id[0] != "d"
     is_argument = isinstance(given, ast.Name) and given.id in [argument.arg for argument in site.source.node.args.args]
-    return (site.is_copy and not is_argument) or getattr(given, "value", None) == 1 or (site.is_a_derivative and value.array is None)
+    is_unmeasured = site.is_a_derivative and value.array is None
+    return (site.is_copy and not is_argument) or getattr(given, "value", None) == 1 or is_unmeasured
 
 
 def _computes(value: Value) -> bool:

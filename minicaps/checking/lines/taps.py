@@ -56,7 +56,8 @@ class Site:
     @property
     def computes(self) -> bool:
         """Whether its statement does more than read."""
-        return any(isinstance(node, ast.BinOp | ast.Call | ast.Compare | ast.AugAssign) for node in ast.walk(self.statement))
+        operations = ast.BinOp | ast.Call | ast.Compare | ast.AugAssign
+        return any(isinstance(node, operations) for node in ast.walk(self.statement))
 
     def spans(self, file: str, line: int) -> bool:
         is_inside = self.statement.lineno <= line <= self.statement.end_lineno
@@ -72,7 +73,8 @@ class Tapper:
 
     def __init__(self, source: Source, sites: list[Site]) -> None:
         self.source, self.sites = source, sites
-        self.statement, self.line = source.node, source.node.lineno
+        self.statement: ast.AST = source.node
+        self.line = source.node.lineno
         self.node = ast.fix_missing_locations(self._copy(source.node, []))
 
     def _copy(self, node: Any, found: list[int]) -> Any:
@@ -82,7 +84,8 @@ class Tapper:
         if not isinstance(node, ast.AST) or isinstance(node, ast.JoinedStr | ast.ClassDef):
             return node
         is_tapped = isinstance(node, _VALUES) or (isinstance(node, ast.Constant) and isinstance(node.value, float))
-        around, new = (self.statement, self.line), copy.copy(node)
+        around = self.statement, self.line
+        new: Any = copy.copy(node)
         if isinstance(node, ast.stmt | ast.Lambda):
             self.statement, self.line = node, node.lineno
         children = [] if is_tapped or isinstance(node, ast.Lambda) else found
@@ -93,7 +96,7 @@ class Tapper:
                 setattr(new, field, [self._on_its_line(part, children) for part in value])
             elif field != "func" and (field not in _LEFT_ALONE or isinstance(node, ast.Call)):
                 setattr(new, field, self._copy(value, children))
-        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.value, ast.Name) and hasattr(node.targets[0], "elts")
+        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and len(children) == 1
         if (is_unpacked or isinstance(node, ast.Subscript | ast.Attribute)) and children:
             self.sites[children[0]].is_opened = True
         if is_tapped:

@@ -102,7 +102,8 @@ class Truth:
     def _gradient(self, value: Value, k: int) -> float:
         """Along the k-th direction."""
         made = value.parents[-1] if value.site.assigns and not value.is_new and value.parents else value
-        if made is not value and made.site.statement is value.site.statement and made.array is value.array and made.turn is not None:
+        is_named_here = made.site.statement is value.site.statement and made.array is value.array
+        if is_named_here and made is not value and made.turn is not None:
             return self.gradient(made, k)  # `h = f(x)` only names it
         r = direction(value.size, k)
         return self._slope(lambda h: self.bench.output(nudging(value, h * r)), max(typical_size(value.array), 1e-4))
@@ -155,10 +156,13 @@ class Truth:
         return self.bench.subject.moved(array, h * direction(array.size, k), lambda: self.bench.output(tap))
 
     def _errors(self) -> Iterator[float]:
+        """Of the hand-written gradients, relative to their sizes."""
         for name, array in self.bench.subject.arrays.items():
-            if (gradient := self.bench.backward.gradients.get(name)) is not None:
-                gaps = [abs(along(gradient, k) - self.of_input(name, k)) for k in self.ks if gradient.shape == array.shape]
-                yield np.nan_to_num(max(gaps, default=np.inf) / max(np.linalg.norm(gradient), 1e-5), nan=1)
+            if (gradient := self.bench.backward.gradients.get(name)) is None:
+                continue
+            gaps = (abs(along(gradient, k) - self.of_input(name, k)) for k in self.ks)
+            error = max(gaps) / max(float(np.linalg.norm(gradient)), 1e-5) if gradient.shape == array.shape else 1
+            yield error if np.isfinite(error) else 1
 
     def _cost_of(self, ends: int) -> float:
         return 2 * self.bench.cost * sum(min(turns, 2 * ends) for turns in self._turns.values())

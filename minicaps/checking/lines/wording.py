@@ -4,6 +4,8 @@ import ast
 import re
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from minicaps.checking.diagnosis import Diagnosis, factor_in_words
 from minicaps.checking.lines.paths import Story
 from minicaps.checking.lines.recording import Value, ancestors
@@ -52,10 +54,26 @@ class Found:
 
 
 def told(failure: Failure, advice: str, found: Found) -> Failure:
-    """The rules' cause stands, unless the lines show more."""
+    """`advice` is the rules', for when the search has nothing better."""
+    mended, before, after = found.repair.described() if found.repair else ("", "", "")
+    cause, sentences = _diagnosis(failure, found, mended)
+    is_clear = found.repair or found.story or (found.places and failure.cause == "unknown")
+    if len(found.places) == 1 and not sentences:
+        sentences = [_OF_CAUSE.get(cause, _OF_CAUSE["unknown"])]
+    if 1 < len(lines := sorted({place.line for place in found.places})) < 5:
+        sentences.append(f"The numbers point to lines {listed(list(map(str, lines)))}, and cannot tell them apart.")
+    first, *later = filter(None, [*sentences, "" if is_clear and sentences else advice, *_of_right_values(found)])
+    failure = replace(failure, cause=cause, message=" ".join([first, *(text[0].upper() + text[1:] for text in later)]))
+    if len(found.places) == 1:
+        message = failure.message.replace(f" (line {found.places[0].line})", "")
+        repair = _of_repair(found.repair, before, after) if found.repair else None
+        failure = replace(failure, message=message, repair=repair)._at("backward", *found.places[0])
+    return failure._at("forward", *found.forward) if found.forward else failure
+
+
+def _diagnosis(failure: Failure, found: Found, mended: str) -> tuple[str, list[str]]:
+    """The rules' cause stands, unless the lines show more. `mended` is the cause that a repair suggests."""
     story, inside, wrong = found.story, found.inside, found.suspects.wrong
-    backward = found.places[0] if len(found.places) == 1 else None
-    mended, *texts = found.repair.described() if found.repair else ("", "", "")
     cause, finding = failure.cause, failure.message
     if story and story.cause == "missing-path" and mended in ("scale", "sign"):
         story = None  # half of a square's derivative is one of its two paths, too
@@ -64,42 +82,33 @@ def told(failure: Failure, advice: str, found: Found) -> Failure:
     elif cause == "unknown" or (cause == "overwritten" and story):
         cause = (story and story.cause) or (inside and inside[0]) or mended or "unknown"
         finding = finding if cause == "unknown" else ""
+    inside = inside if inside and (inside[0] == cause or not story) else None
 
-    sentences, inside = [finding], inside if inside and (inside[0] == cause or not story) else None
-    is_elsewhere = backward and backward != wrong.site.place and found.repair and wrong.array is not None
+    sentences = [finding]
     if wrong.size and wrong.array is not found.suspects.result.array and (found.at or wrong.site.assigns):
-        first_wrong = _of_first_wrong(wrong, found.at, inside and inside[1], bool(is_elsewhere))
-        sentences = [first_wrong] if inside and inside[0] == failure.cause else [finding or _OF_CAUSE.get(cause, "") * bool(is_elsewhere), first_wrong]
+        is_later = len(found.places) == 1 and found.places[0] != wrong.site.place and found.repair is not None
+        lead = "" if inside and inside[0] == failure.cause else finding or _OF_CAUSE.get(cause, "") * is_later
+        sentences = [lead, _of_first_wrong(wrong, found.at, inside[1] if inside else "", is_later)]
     if story and not (story.k and (inside or (story.is_whole and any(sentences)))):
         sentences.append(_of_story(story, found.review))
+    if inside and inside[0] in ("sign", "scale") and not (story or found.repair or inside[0] == failure.cause):
+        sentences.append("That may not be the only mistake, so check again once it is mended.")
     if cause == "raises" and wrong is found.suspects.result:
         sentences.append(_of_shapes(wrong))
-    if backward and not any(sentences):
-        sentences = [_OF_CAUSE.get(cause, _OF_CAUSE["unknown"])]
-    if 1 < len(lines := sorted({place.line for place in found.places})) < 5:
-        sentences.append(f"The numbers point to lines {listed(list(map(str, lines)))}, and cannot tell them apart.")
-    if inside and inside[0] in ("sign", "scale") and not (story or found.repair or inside[0] == failure.cause):
-        sentences.append("That does not explain all of the error, so check again once it is mended.")
-    is_clear = found.repair or story or (found.places and failure.cause == "unknown")
-    sentences += ["" if is_clear and any(sentences) else advice, *_of_right_values(found)]
-
-    first, *later = filter(None, sentences)
-    failure = replace(failure, cause=cause, message=" ".join([first, *(text[0].upper() + text[1:] for text in later)]))
-    if backward:
-        message, repair = failure.message.replace(f" (line {backward.line})", ""), found.repair
-        failure = replace(failure, message=message, repair=repair and _of_repair(repair, *texts))._at("backward", *backward)
-    return failure._at("forward", *found.forward) if found.forward else failure
+    return cause, list(filter(None, sentences))
 
 
-def _of_first_wrong(wrong: Value, at: Value | None, finding: str | None, is_elsewhere: bool) -> str:
-    """`finding` is what a rule said about that value."""
-    start = f"it spoils {_quoted(wrong)} in line {wrong.site.line}" if is_elsewhere else f"{_quoted(wrong)} is the first wrong value"
+def _of_first_wrong(wrong: Value, at: Value | None, finding: str, is_later: bool) -> str:
+    """`finding` is what a rule said about that value, which `is_later` than the wrong line or on it."""
+    name = _quoted(wrong)
+    start = f"it spoils {name} in line {wrong.site.line}" if is_later else f"{name} is the first wrong value"
     if at is None:
         return f"{start}."
     if at.size != wrong.size:
-        return f"{start}: it has shape {wrong.array.shape}, and {_quoted(at)} has {at.array.shape}."
-    is_misused = not (wrong.is_new or wrong.site.assigns or is_elsewhere)
-    start = f"{_quoted(wrong)} is used here as" if is_misused else f"{start}: {'that' if is_elsewhere else 'it'} should be"
+        return f"{start}: its shape is {wrong.array.shape}, and that of {_quoted(at)} is {at.array.shape}."
+    start = f"{start}, which should be" if is_later else f"{start}: it should be"
+    if not (wrong.is_new or wrong.site.assigns or is_later):
+        start = f"{name} is used here as"
     end = f"but {re.sub('^the gradient ', 'it ', finding)}" if finding else "and is not."
     return f"{start} the gradient at {_quoted(at)}, {end}"
 
@@ -118,8 +127,8 @@ def _of_story(story: Story, review: Review) -> str:
 
 
 def _of_shapes(raised: Value) -> str:
-    read = [v for v in raised.parents if v.size and v.array.ndim and not v.is_new and v.site.statement is raised.site.statement]
-    shapes = list({_quoted(value): f"{_quoted(value)} is {value.array.shape}" for value in read}.values())
+    read = [v for v in raised.parents if v.site.statement is raised.site.statement and np.ndim(v.array)]
+    shapes = list({_quoted(v): f"{_quoted(v)} is {v.array.shape}" for v in read if not v.is_new}.values())
     return f"There, {listed(shapes)}." if shapes else ""
 
 
