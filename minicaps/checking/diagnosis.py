@@ -81,7 +81,7 @@ def _multiple(c: Comparison) -> Diagnosis | None:
     if not numerical.any() or not (k := float(by_hand @ numerical / (numerical @ numerical))):
         return None
     residue, tolerance = np.abs(by_hand - k * numerical).max() / np.abs(by_hand).max(), 4 * c.precision.tolerance
-    lone = np.count_nonzero(numerical) == 1  # one number is always some multiple of another
+    lone = np.count_nonzero(np.abs(numerical) > np.abs(numerical).max() / 50) == 1  # any number is a multiple
     whole = min(abs(abs(k) - round(abs(k))), abs(1 / abs(k) - round(1 / abs(k)))) < tolerance
     if residue >= min(max(CLOSE, tolerance), abs(k - 1) / _margin(c)) or (lone and not whole):
         return None

@@ -107,14 +107,15 @@ class LayerCheck:
 
     def _explain(self, wrong: list[Comparison], where: str) -> None:
         """The values shown are the caller's if they fail clearly. The search prefers random ones, which hide less."""
-        clear = [c for c in wrong if c.gap > NEAR] or [max(wrong, key=lambda c: c.gap)]
+        is_near = wrong[0].gap <= NEAR and wrong[-1].gap <= 5 * NEAR
+        clear = wrong[:1] if is_near else [c for c in wrong if c.gap > NEAR]
         shown, name = clear[0], clear[0].name
         index, f = max(shown.entries(), key=lambda pair: abs(pair[1].by_hand - pair[1].numerical), default=(0, None))
         entry = (tuple(map(int, np.unravel_index(index, shown.array.shape))), f.by_hand, f.numerical) if f else ()
         cause, finding, advice = diagnose(shown) if self.explain else ("unknown", "", "")
         failure = Failure(self.path, name, cause, finding, *entry)
         if self.explain:
-            failure = self.search(clear[-1].point.subject).explained(failure, advice, is_near=shown.gap <= NEAR)
+            failure = self.search(clear[-1].point.subject).explained(failure, advice, is_near)
         self._add(replace(failure, message=failure.message + where), self._result(name, "fail", [shown]))
 
     def _conclude(self, name: str, at_points: list[Comparison]) -> None:

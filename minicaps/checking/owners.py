@@ -12,6 +12,7 @@ from minicaps.checking.nested import is_float, named
 
 _GRADIENTS = re.compile(r"grads?|gradients?")
 _VALUES = re.compile(r"params?|parameters?|weights|data|values?|val")
+_STRAY = re.compile(r"\bd[WwBb]\d*\b|grad")  # a gradient, whatever its array is called
 
 
 def owner_of(forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
@@ -28,7 +29,8 @@ def learned(owner: Any, trial: Any, inputs: tuple[Any, ...]) -> tuple[dict[str, 
     given, first = _numbers(owner), _numbers(trial.__self__)
     trial(*inputs)
     second = _numbers(trial.__self__)
-    steady = [path for path, x in first.items() if second.get(path) is x and _described(path, first) is None]
+    steady = [path for path, x in first.items() if second.get(path) is x and not _STRAY.search(path)]
+    steady = [path for path in steady if _described(path, first) is None]
     arrays = {
         id(given[path]): path for path in reversed(steady)  # one name for each array
         if isinstance(given.get(path), np.ndarray) and np.array_equal(given[path], second[path])
@@ -44,7 +46,7 @@ def stored_gradients(owner: Any, params: Mapping[str, np.ndarray]) -> dict[str, 
     for path, gradient in numbers.items():
         if (of := _described(path, numbers)) is not None:
             found[names.get(id(numbers[of]), of)] = gradient
-        elif path not in params and re.search(r"\bd[WwBb]\d*\b|grad", path):
+        elif path not in params and _STRAY.search(path):
             strays.append(gradient)
     for gradient in strays:  # `dW` beside `weights`: the shape must leave no doubt
         fits = [name for name, p in params.items() if name not in found and p.shape == np.shape(gradient)]

@@ -67,7 +67,8 @@ def _kinds(takes: list[inspect.Parameter], inputs: list[str], returns: int) -> I
     while named and not named[-1] and takes[len(named) - 1].default is not inspect.Parameter.empty:
         named.pop()  # an option of backward's own
     may_start_with_dy = not named or named[0] in ("dy", "", OUTPUT)
-    if returns == 2 and may_start_with_dy and "cache" not in named[2:]:
+    takes_inputs = len(named) > 2 and named[1].startswith("input") and takes[2].default is inspect.Parameter.empty
+    if returns == 2 and may_start_with_dy and "cache" not in named[2:] and not takes_inputs:
         yield ["dy", "cache", *(kind or "cache" for kind in named[2:])]
     if "cache" in named:
         yield [kind or "dy" for kind in named]

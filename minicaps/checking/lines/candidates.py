@@ -35,12 +35,13 @@ class Candidates:
         makers = {value for value in makers if value not in tracer.cleared or not value.site.computes}
         beside = _statements(value for value in suspects.possible if value.site.is_copy or value in makers) - near
         tests = {site.statement for site in self.last if isinstance(site.statement, ast.If | ast.For | ast.While)}
-        self.near, self.beside, self.far = (
+        self.near, self.beside, self.far, self.all = (
             [site for site in review.bench.sites if site.statement in statements and not isinstance(site.node, ast.arg)]
-            for statements in (near, beside, (doubtful | tests) - near - beside)
+            for statements in (near, beside, (doubtful | tests) - near - beside, _statements(suspects.possible))
         )
         read = {site.text for site in self.last if not site.assigns}
         self.unused = {site.text for site in self.last if site.assigns and site.text not in read}
+        self.is_upstream_unused = any(value.site.text in self.unused for value in review.upstream)
 
     def rounds(self) -> Iterator[Trials]:
         """A name that is never read is probably the one that is missing."""
@@ -48,6 +49,7 @@ class Candidates:
         yield self._small(close + self.far)
         yield self._replaced(close, unused=True)
         yield self._joined(close, unused=True)
+        yield self._joined(self.all if self.is_upstream_unused else [], unused=True)
         yield self._replaced(close + self.far, unused=False)
         yield self._joined(close, unused=False)
 

@@ -39,8 +39,6 @@ class Story(NamedTuple):
 class Paths:
     def __init__(self, truth: Truth) -> None:
         self.truth, self.gradients = truth, truth.bench.backward.gradients
-        given = [name for name in truth.bench.subject.arrays if self.gradients.get(name) is not None]
-        self.failing = [name for name in given if not truth.is_right(name, self.gradients[name])]
         self.stories = cache(self._stories)
 
     def epsilons(self, name: str) -> dict[Place, float]:
@@ -55,8 +53,9 @@ class Paths:
             return 0.0
 
         gradient = bench.gradients(tap, forward=tap)[name]
-        gaps = [abs(along(gradient, k) - self.truth.through(name, k, lambda: tap)) for k in _DIRECTIONS]
-        return dropped if all(gap <= 2e-7 * np.linalg.norm(gradient) for gap in gaps) else {}
+        gap = max(abs(along(self.gradients[name], k) - self.truth.of_input(name, k)) for k in _DIRECTIONS)
+        left = (abs(along(gradient, k) - self.truth.through(name, k, lambda: tap)) for k in _DIRECTIONS)
+        return dropped if all(rest < gap / 30 for rest in left) else {}
 
     def _stories(self, name: str) -> list[Story]:
         """All of the simplest kind that fits."""

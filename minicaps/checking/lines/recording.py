@@ -76,6 +76,9 @@ class Recorder:
         for operand, live in operands if isinstance(site.node, ast.Call) else ():  # np.add.at(dx, ...) and its like
             if operand.size and _has_changed(live, [operand, *self._origins(site, live)]):
                 self._add(operand.site, None, live, [value for value, _ in operands], True, True)
+        for leaf in leaves(x) if isinstance(site.node, ast.Call) and site.is_result and isinstance(x, tuple) else ():
+            if _has_identity(leaf) and id(leaf) not in self._made:  # from a function with no taps
+                self._add(site, None, leaf, [value for value, _ in operands], True, False)
         return x
 
     def _lineage(self, site: Site, x: Any, operands: list[_Seen]) -> tuple[list[Value], bool, bool]:
@@ -106,7 +109,7 @@ class Recorder:
         found = [made.value] if made else []
         if made and (written := self._written.get(id(_owner(x)))) and written.value.time > made.value.time:
             found.append(written.value)
-        if isinstance(x, list | tuple) and not (site.assigns or site.is_opened or isinstance(site.node, ast.Call)):
+        if isinstance(x, list | tuple) and not (site.assigns or site.is_opened):
             found += [value for leaf in leaves(x) if _has_identity(leaf) for value in self._origins(site, leaf)]
         return found
 

@@ -52,7 +52,7 @@ class Repair(NamedTuple):
 class Workshop:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.truth, self.bench = tracer, tracer.review.truth, tracer.review.bench
-        self.failing = set(self.bench.subject.arrays if self.bench.backward.error else tracer.paths.failing)
+        self.failing = set(self.bench.subject.arrays if self.bench.backward.error else self.truth.failing)
         self.upstreams = self.bench.dy, self.bench.dy * direction(self.bench.dy.size, 3)
         self.found, self.left, self._tried = list[Repair](), _BUDGET, set[tuple[Any, str]]()
         self._merit = cache(self._merit_of)
@@ -62,7 +62,7 @@ class Workshop:
         rounds = [*candidates.rounds(), self._rescaled(name, candidates.near + candidates.beside)]
         for number, trials in enumerate(rounds):
             costs = [r.edit.cost for r in self.found if r.mends == self.failing and r.place in suspects.places]
-            if min(costs, default=4) < (4 if number > 2 else 1):  # the later rounds are unlikely to do better
+            if min(costs, default=4) < (4 if number > 3 else 1):  # the later rounds are unlikely to do better
                 return
             for site, edit in trials:
                 if self.left < 0:

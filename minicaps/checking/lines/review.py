@@ -59,8 +59,11 @@ class Review:
 
     def is_misplaced(self, value: Value) -> bool:
         """The gradient at one value, but used as that at another."""
-        role = self.roles.of(value) if self.matches[value] else set()
-        return bool(role) and role.isdisjoint(match.site for match in self.matches[value])
+        if not (matches := self.matches[value]) or not (role := self.roles.of(value)):
+            return False
+        if self.roles.is_own(value):
+            return set(matches).isdisjoint(self.roles.meant_by_role(value))
+        return role.isdisjoint(match.site for match in matches)
 
     def is_named_truly(self, value: Value) -> bool | None:
         """Whether it is the gradient that its name says; None if that says nothing."""
@@ -97,10 +100,15 @@ class Review:
         return (is_recomputed and not value.site.is_a_derivative) or self.is_slope(value)
 
     def wrong_by_role(self, value: Value) -> bool:
-        role = self.roles.of(value) if self.is_judged(value) else set()
+        is_a_factor = value.size == 1 and (value in self.upstream or value not in self.carriers)  # it fits by chance
+        role = self.roles.of(value) if self.is_judged(value) and not is_a_factor else set()
         users = [user for user in self.users[value] if user.size]
-        if not role or any(user.turn is None or role & self.roles.of(user) for user in users):
+        if role and not any(pair.name in self.truth.failing for pair in self.roles.pairs(value)):
+            return False  # whatever it is, it serves its purpose
+        if not role or any((user.turn is None and user.in_place) or role & self.roles.of(user) for user in users):
             return False  # a term of a sum is not wrong for being less than the sum
+        if users and all(user.is_new and self.roles.of(user) and self.is_right(user) for user in users):
+            return False  # the part of it that is used is right
         if not all(user.is_new for user in users) and (len(users) == 1 or not value.array.any()):
             return False  # it is judged where it is read
         meant = self.roles.meant_by_role(value) + [match for match in self.matches[value] if match.site in role]
@@ -134,8 +142,8 @@ class Review:
             return found
         for parent in [p for p in value.parents if p.size == value.size and self.matches[p]]:  # one more term of a sum
             so_far, added = self.matches[parent], array - self.weight(parent) * parent.array.ravel()
-            kin = {use.site for old in so_far for use in truth.uses(old.array)}
-            more = [use for use in truth.whose_gradient(added) if use.site in kin]
+            kin = {use for old in so_far for use in truth.uses(old.array)}
+            more = [use for use in truth.whose_gradient(added) if use in kin]
             if not added.any() or set(more) - set(so_far):
                 return so_far + more
         return self._sum_of_uses(array) if value.is_assigned and value in self.carriers and array.any() else []

@@ -27,6 +27,7 @@ _TURNS = 6
 class Pair(NamedTuple):
     gradient_at: Value
     weight: float       # the factor that the value is still to get
+    name: str           # the input whose gradient shows it
 
 
 class Roles:
@@ -39,7 +40,11 @@ class Roles:
         self._speeds = cache(self._speeds_of)
 
     def meant_by_role(self, value: Value) -> list[Value]:
-        return [pair.gradient_at for pair in self.pairs(value)]
+        return list(dict.fromkeys(pair.gradient_at for pair in self.pairs(value)))
+
+    def is_own(self, value: Value) -> bool:
+        """Whether its role was measured on itself, and not taken over from another turn."""
+        return value in self.turns[value.site][-_TURNS:] and bool(self.pairs(value)) and bool(self._measured(value))
 
     def meant_by_name(self, value: Value) -> list[Value]:
         names = [plain(name) for name in gradient_of(last_word(value.site.text))]
@@ -62,10 +67,10 @@ class Roles:
             if found := self._measured(other):
                 ahead = (other.turn or 0) - (value.turn or 0)
                 shifted = [
-                    (self.truth.at.get((at.site.number, (at.turn or 0) + turns)), weight)
-                    for at, weight in found for turns in {ahead, -ahead}
+                    (self.truth.at.get((at.site.number, (at.turn or 0) + turns)), weight, name)
+                    for at, weight, name in found for turns in {ahead, -ahead}
                 ]
-                return [Pair(at, weight) for at, weight in shifted if at and at.size == value.size]
+                return [Pair(at, weight, name) for at, weight, name in shifted if at and at.size == value.size]
         return []
 
     def _measure(self, value: Value) -> list[Pair]:
@@ -82,9 +87,8 @@ class Roles:
                     change, speeds = changes(k).get(name, 0) / weight, self._speeds(name, value.size, k)
                     allowance = 2 * self.truth.tolerance * abs(change)
                     agreeing = [other for other in agreeing if abs(speeds.get(other, 0) - change) < allowance]
-            found |= dict.fromkeys(Pair(other, weight) for other in agreeing)
-        # A helper's sites serve many values, so they say nothing of a role.
-        return [pair for pair in found if pair[0].site.source is self.truth.uses(pair[0].array)[0].site.source]
+            found |= dict.fromkeys(Pair(other, weight, name) for other in agreeing)
+        return list(found)
 
     def _speeds_of(self, name: str, size: int, k: int) -> dict[Value, float]:
         return {value: along(speed, k) for value, speed in self.truth.moving(name, size, k).items()}

@@ -91,7 +91,7 @@ class Search:
         with self._trying():
             tracer = Tracer(Review(self._paths.truth, run), self._paths)
             workshop = Workshop(tracer)
-            for name in list(self.subject.arrays)[:1] if run.error else self._paths.failing:
+            for name in list(self.subject.arrays)[:1] if run.error else self._paths.truth.failing:
                 if suspects := tracer.suspects(name):
                     findings[name] = Found(tracer.review, suspects, suspects.places)
             with self._trying():

@@ -12,8 +12,18 @@ from minicaps.checking.lines.suspects import Suspects
 
 
 def step_between(review: Review, suspects: Suspects) -> Place | None:
-    """The one line that leads from the value whose gradient is wrong to those whose gradients that is made of."""
-    starts = set(_uses(review, suspects))
+    """The one line that leads from the value whose gradient is wrong to those whose gradients that is made of.
+
+    If a part of a formula is wrong and belongs to no single line, the whole formula may.
+    """
+    last = suspects.wrong
+    while users := [user for user in review.users[last] if user.site.statement is last.site.statement and user.size]:
+        last = users[0]
+    whole = [use for value in review.roles.meant_by_role(last) for use in review.truth.uses(value.array)]
+    return _step(review, suspects, set(_uses(review, suspects))) or _step(review, suspects, set(whole))
+
+
+def _step(review: Review, suspects: Suspects, starts: set[Value]) -> Place | None:
     feeding = [parent for value in suspects.unproven for parent in value.parents]
     matched = {match for value in feeding for match in review.matches[value]}
     ends = matched - starts or {v for v in review.truth.values if np.array_equal(v.array.ravel(), review.bench.y)}

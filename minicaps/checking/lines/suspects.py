@@ -56,6 +56,8 @@ class Tracer:
         by_name = next((value for value in possible if value not in self.cleared and review.wrong_by_name(value)), None)
         if by_name and by_name.array is not wrong.array:
             wrong, meant = by_name, review.roles.meant_by_name(by_name)
+        if review.is_misplaced(wrong):  # a sign that is lost later makes a right value look like another's
+            possible = [*before, wrong]
         wrong, unproven, places = self._around(wrong)
         others = [self._around(other)[2] for other in self.first_wrong[:8]]
         shared = [place for place in places if all(place in theirs for theirs in others)]  # one slip before them all
@@ -63,7 +65,7 @@ class Tracer:
 
     def _is_one_part(self, value: Value) -> bool:
         """A right part of a gradient may be passed back apart from the rest. It is wrong only if a part is lost."""
-        stories = (story for name in self.paths.failing[:3] for story in self.paths.stories(name))
+        stories = (story for name in self.review.truth.failing[:3] for story in self.paths.stories(name))
         review, role = self.review, self.review.roles.of(value)
         is_part = review.is_right(value) and review.weight(value) in [pair.weight for pair in review.roles.pairs(value)]
         return is_part and not any(story.cause == "missing-path" and story.value.site in role for story in stories)
@@ -74,7 +76,9 @@ class Tracer:
         is_named_truly = review.is_named_truly(made)
         readers = {other.site.statement for other in self.first_wrong if _where_made(other) is made}
         is_read_once = made.site.statement is not wrong.site.statement and len(readers) < 2  # two seldom slip alike
-        if is_read_once and is_named_truly is not False and self._is_sound(made, wrong):
+        is_only_returned = isinstance(wrong.site.statement, ast.Return) and not wrong.site.computes
+        may_be_misread = is_named_truly or (is_named_truly is None and not is_only_returned)
+        if is_read_once and may_be_misread and self._is_sound(made, wrong):
             is_vouched = is_named_truly or made in self.cleared or made not in review.carriers
             blamed = [wrong] if is_vouched or isinstance(made.site.node, ast.arg) else [made, wrong]
             return blamed[0], blamed, [value.site.place for value in blamed]

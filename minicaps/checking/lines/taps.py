@@ -13,6 +13,7 @@ from minicaps.checking.names import is_derivative
 _VALUES = (
     ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Call, ast.Compare, ast.IfExp, ast.ListComp,
 )
+_UNPACKING = [ast.Tuple, ast.Name]  # x, W = cache
 _LEFT_ALONE = ("decorator_list", "returns", "annotation", "args", "pattern", "targets", "target", "optional_vars")
 
 
@@ -96,7 +97,7 @@ class Tapper:
                 setattr(new, field, [self._on_its_line(part, children) for part in value])
             elif field != "func" and (field not in _LEFT_ALONE or isinstance(node, ast.Call)):
                 setattr(new, field, self._copy(value, children))
-        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and len(children) == 1
+        is_unpacked = isinstance(node, ast.Assign) and [*map(type, (*node.targets, node.value))] == _UNPACKING
         if (is_unpacked or isinstance(node, ast.Subscript | ast.Attribute)) and children:
             self.sites[children[0]].is_opened = True
         if is_tapped:

@@ -42,6 +42,8 @@ class Truth:
         self.response, self.motion = cache(self._response), cache(self._motion)
         if not self.is_single:  # an epsilon must not count as an error, unless no error is larger
             self.tolerance = float(np.clip(max(self._errors(), default=1) / 100, 2e-7, CLOSE))
+        given = {name: g for name, g in bench.backward.gradients.items() if name in bench.subject.arrays}
+        self.failing = [name for name, g in given.items() if g is not None and not self.is_right(name, g)]
 
     def uses(self, array: np.ndarray) -> list[Value]:
         """The values of forward that equal `array`. The first one made it."""
