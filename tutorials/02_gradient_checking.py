@@ -2,7 +2,8 @@
 2. Checking gradients
 =====================
 
-A measured gradient has errors of its own. Learn how large they are, and how a check can pass on wrong code.
+A measured gradient has errors of its own. Learn how large they are, how a check can pass on wrong code,
+and how the same measurement finds the line that is wrong.
 """
 
 # %% [markdown]
@@ -201,6 +202,93 @@ for bug, (tidy, random) in errors.items():
 # So use random values near 1, a random $dy$, several samples, and sizes that all differ. Then break the code on purpose
 # once, to see the check fail.
 #
+# Step 8: which line is wrong?
+# ----------------------------
+# A failed check says that $dx$ is wrong. But $dx$ comes at the end of several lines, and one slip spoils every line
+# after it. We want the *first* wrong line.
+#
+# Here is a layer that scales a vector $x$ to length 1, in three steps:
+#
+# $$ q = \sum_i x_i^2, \qquad r = q^{-1/2}, \qquad y = r \, x $$
+#
+# Its backward pass undoes them in reverse. It computes $dr$, the gradient at $r$; from that $dq$; and from that $dx$.
+# Each of these is a claim that we can test. To say that $dq$ is the gradient at $q$ is to say: if $q$ alone were
+# larger by a small $h$, and the rest of the forward pass ran on from there, then $\mathcal J$ would grow by
+# $dq \cdot h$. Nothing limits a difference to the inputs. We can nudge $q$ just as we nudged $x$.
+#
+# To do so, let each value pass through a **tap**: a function that normally hands the value on as it is, and that we
+# can replace with one that changes it.
+#
+# **By hand.** Take $x = (3, 4)$ and $dy = (1, 0)$, so that $\mathcal J = y_1 = 3r$. Then $q = 25$ and $r = 0.2$.
+# Nudge $r$ by $h$, and $\mathcal J$ grows by $3h$: the true $dr$ is 3. Now nudge $q$ from 25 to 25.01. That takes $r$
+# to 0.19996, and $\mathcal J$ from 0.6 to 0.59988. It *fell* by 0.00012, so the true $dq$ is $-0.012$.
+
+
+# %%
+def forward(x, tap=lambda name, value: value):
+    q = tap("q", (x**2).sum())
+    r = tap("r", q**-0.5)
+    return r * x, (x, q, r)
+
+
+def backward_values(dy, cache):
+    x, q, r = cache
+    dr = (dy * x).sum()
+    dq = 0.5 * q**-1.5 * dr  # the slip: the derivative of q**-0.5 has a minus
+    dx = r * dy + 2 * x * dq
+    return {"r": dr, "q": dq, "x": dx}
+
+
+def true_gradient_at(wanted, x, dy):
+    def J(h):
+        y, _ = forward(x, tap=lambda name, value: value + h if name == wanted else value)
+        return (dy * y).sum()
+
+    return central(J, 0, 1e-5)
+
+
+point, upstream = np.array([3.0, 4.0]), np.array([1.0, 0.0])
+by_hand = backward_values(upstream, forward(point)[1])
+true = {name: true_gradient_at(name, point, upstream) for name in ("r", "q")}
+for name in true:  # in the order in which backward computes them
+    print(f"d{name}: {by_hand[name]:6.3f} by hand, {true[name]:6.3f} measured")
+assert_allclose([true["r"], true["q"]], [3, -0.012], rtol=1e-6)
+assert_allclose([by_hand["r"], by_hand["q"]], [true["r"], -true["q"]], rtol=1e-6)
+
+# %% [markdown]
+# So $dr$ is right, and $dq$ is the first wrong value. We learn more than the line: $dq$ is exactly $-1$ times the
+# truth, so a sign is lost. In $dx$ that pattern cannot be seen, because there the wrong term is added to a right one.
+#
+# Step 9: which step was forgotten?
+# ---------------------------------
+# A backward pass that is one formula has no values in between to test. Then we turn the question round. A wrong
+# gradient is often the *right* gradient of a slightly different forward pass. Which one?
+#
+# The commonest slip is to forget that a value depends on $x$. Someone who looks at $y = r \, x$ and writes
+# $dx = r \, dy$ has treated $r$ as a constant. A tap can make that true. Let it ignore what it is given, and always
+# hand on the $r$ that we have at our point, 0.2. If the hand-written gradient agrees with the differences of this
+# changed pass, then we have found the forgotten step.
+#
+# **By hand.** With $r$ held at 0.2, $\mathcal J = 0.2 \, x_1$, and its gradient is $(0.2, 0)$. That is $r \, dy$. The
+# true gradient also has the term $2 x \, dq = (-0.072, -0.096)$, and so is $(0.128, -0.096)$.
+
+# %%
+r = forward(point)[1][2]
+one_formula = r * upstream
+
+
+def hold_r(name, value):
+    return r if name == "r" else value
+
+
+with_r_held = numerical_gradient(lambda x: upstream @ forward(x, tap=hold_r)[0], point)
+assert_allclose(one_formula, with_r_held, atol=1e-9)
+assert_allclose(numerical_gradient(lambda x: upstream @ forward(x)[0], point), [0.128, -0.096], rtol=1e-6)
+
+# %% [markdown]
+# Neither test used a rule of differentiation. Both only run the forward pass and subtract, so they cannot share a
+# mistake with your derivation.
+#
 # The library's checker
 # ---------------------
 # ``mc.gradcheck`` takes this care for you. It works on a float64 copy of the layer, draws its own $dy$, and tells a
@@ -210,6 +298,29 @@ for bug, (tidy, random) in errors.items():
 report = mc.gradcheck(mc.ReLU(), np.array([[-1, 0, 2]], np.float32))
 print(report)
 assert report.ok
+
+# %% [markdown]
+# When a check fails, it does steps 8 and 9 for you. You need not write taps: it reads the source of your functions,
+# and puts a tap on every value in a copy of them.
+
+
+# %%
+def unit(x):
+    q = (x**2).sum()
+    r = q**-0.5
+    return r * x, (x, q, r)
+
+
+def unit_backward(dy, cache):
+    x, q, r = cache
+    dr = (dy * x).sum()
+    dq = 0.5 * q**-1.5 * dr
+    return r * dy + 2 * x * dq
+
+
+report = mc.gradcheck_functions(unit, unit_backward, point)
+print(report)
+assert report.failures[0].backward_code == "dq = 0.5 * q**-1.5 * dr"
 
 # %% [markdown]
 # A layer of your own needs only ``forward`` and ``backward``. This one has the first bug of step 7.
