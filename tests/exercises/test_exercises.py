@@ -40,6 +40,14 @@ def test_the_grader_uses_its_own_forward(tmp_path):
     assert [(mark["name"], mark["cause"]) for mark in marks] == [("dx", "scale"), ("dW", None), ("db", None)]
 
 
+def test_a_mark_has_the_lines_of_the_students_file_and_no_repair(tmp_path):
+    text = "# my notes\n" + catalogue()["bug_dense"].starter
+    mark = outcome(DENSE, text, tmp_path)["marks"][2]
+    lines = [text.splitlines()[mark[key] - 1].strip() for key in ("backward_line", "forward_line")]
+    assert lines == ["db = dy.mean(axis=0)", "y = x @ W + b  # (B, M)"]
+    assert mark["message"].startswith(f"Line {mark['backward_line']}: ") and "dy.sum" not in mark["message"]
+
+
 @pytest.mark.parametrize("blank", ["None", "..."])
 def test_unfinished_gradients_do_not_cost_the_others(blank, tmp_path):
     partly = DENSE.solution.replace("return dx, dW, db", f"return {blank}, dW, {blank}")
