@@ -47,10 +47,11 @@ def factor_in_words(k: float, subject: Subject, tolerance: float) -> tuple[str, 
         *((n**0.5, "the square root of the last size") for n in shape[-1:] if n != 4),
     ]:
         known.setdefault(n, text)
-    matches = [text for n, text in known.items() if n > 1 and abs(size / n - 1) < tolerance]
+    matches = {n: text for n, text in known.items() if n > 1 and abs(size / n - 1) < tolerance}
+    size = next(iter(matches), size)
     digits = 6 if tolerance < CLOSE else 3
     factor = f"{k:.{digits}g}" + (f" = {'−' * (k < 0)}1/{size:.{digits}g}" if abs(k) < 1 and matches else "")
-    return factor, f" {size:.{digits}g} is {', and also '.join(matches)}." if matches else ""
+    return factor, f" {size:.{digits}g} is {', and also '.join(matches.values())}." if matches else ""
 
 
 def _zero(c: Comparison) -> Diagnosis | None:

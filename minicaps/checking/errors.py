@@ -1,9 +1,8 @@
 """What ends the check of a layer early. Each becomes a part of the report."""
 
 import traceback
-from pathlib import Path
 
-import numpy as np
+_NOT_THE_USERS = ("minicaps.checking.", "numpy.", "scipy.", "torch.")
 
 
 class ContractError(Exception):
@@ -20,7 +19,7 @@ class BackwardError(Exception):
 
 def told(error: BaseException) -> str:
     """In one line, with the last line of the user's that it passed through."""
-    packages = (str(Path(np.__file__).parent), str(Path(__file__).parent))
-    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(packages)]
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if not str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS)]
     text = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".:")
     return f"{text} (line {lines[-1]})" if lines else text

@@ -59,7 +59,8 @@ class Functions(Foreign):
     def backward(self, dy: Any, cache: Any) -> tuple[Any, Grads]:
         x, y, saved = cache
         inputs = rebuilt(self.pattern, iter(x))
-        values = {"dy": dy, "cache": saved[0] if len(saved) == 1 else saved, OUTPUT: y, RATE: 0.0}
+        values = {"dy": dy, "cache": saved[0] if len(saved) == 1 else saved, OUTPUT: y}
+        values[RATE] = 0.1 * self.keeps_state  # only an object's weights are copies that may be updated
         for word, several in ("dy", dy), ("cache", saved), ("input", inputs):
             values |= {f"{word} {i}": part for i, part in enumerate(several if isinstance(several, tuple) else ())}
         result = self.backward_function(*(values[key] for key in self.reading.arguments))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from minicaps.checking.errors import UncheckableError
 
-OUTPUT, RATE = "the output", "a learning rate of 0"
+OUTPUT, RATE = "the output", "a learning rate"
 
 _KINDS = {
     "cache": r"\w*(cache|ctx|context|saved|memo|tape)\w*",

@@ -128,10 +128,11 @@ class Report:
         return rows
 
     def _remarks(self) -> list[tuple[str, list[list[str]], str]]:
-        """A heading, quoted lines and a text for each. Gradients that one line spoils are told together."""
+        """A heading, quoted lines and a text for each. Gradients that one slip spoils are told together."""
         together: dict[Any, list[Failure]] = {}
         for f in self.failures:
-            together.setdefault((f.layer, f.backward_file, f.backward_line) if f.backward_line else f, []).append(f)
+            slip = f.layer, f.backward_file, f.backward_line, f.repair or f.cause
+            together.setdefault(slip if f.backward_line else f, []).append(f)
         remarks = []
         for f, *others in together.values():
             text = f.message[0].upper() + f.message[1:] if _quotes(f) else f.message

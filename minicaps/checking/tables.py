@@ -11,7 +11,8 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 def html_table(rows: Sequence[Sequence[str]], title: str, below: str = "") -> str:
     def line(row: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row) + "</tr>"
+        cells = (f'<{tag} style="text-align:left;padding-right:1em">{escape(cell)}</{tag}>' for cell in row)
+        return f"<tr>{''.join(cells)}</tr>"
 
     table = line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:])
     return f"<div><p><b>{escape(title)}</b></p><table>{table}</table>{below}</div>"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from minicaps.checking.gradcheck import gradcheck_functions
+from minicaps.checking.lines import bench
 from minicaps.checking.report import Failure
 from minicaps.checking.user_file import explain
 from minicaps.exercises.catalogue import Exercise, catalogue
@@ -22,6 +23,7 @@ _TRIALS = 3
 
 
 def work(name: str, path: str, seed: int | None, timeout: float, result: str, stack: str) -> None:
+    bench.SECONDS = min(bench.SECONDS, timeout / 5)  # the search for a line must not use up the student's time
     with Path(stack).open("w") as file:
         faulthandler.dump_traceback_later(timeout, exit=True, file=file)  # works even inside a long NumPy call
         outcome = examine(catalogue()[name], Path(path), seed)
@@ -56,7 +58,8 @@ def _marks(exercise: Exercise, backward: Callable[..., Any], path: Path, rng: np
         returned = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
         if len(returned) != len(marks):
             raise ValueError(f"backward returns {len(returned)} values. It must end with: return {', '.join(marks)}")
-        return tuple(_as_gradient(name, gradient) for name, gradient in zip(marks, returned, strict=True))
+        gradients = {name: _as_gradient(name, gradient) for name, gradient in zip(marks, returned, strict=True)}
+        return tuple(gradient if marks[name].right else None for name, gradient in gradients.items())  # judged once
 
     for _ in range(_TRIALS):
         inputs = _draw(exercise, rng)
@@ -68,6 +71,8 @@ def _marks(exercise: Exercise, backward: Callable[..., Any], path: Path, rng: np
             checked = "input" if len(inputs) == 1 else name[1:]
             if mark.right and verdicts.get(checked) != "pass":
                 marks[name] = _wrong(name, [f for f in report.failures if f.name == checked] or report.failures, path)
+        if not any(mark.right for mark in marks.values()):
+            break
     return list(marks.values())
 
 

@@ -171,6 +171,16 @@ def test_a_stored_gradient_that_cannot_be_checked_is_named():
     assert "slope" in notes(mc.gradcheck(Leaky(), x))["unchecked"]
 
 
+def test_weights_that_are_updated_before_they_are_used_fail():
+    class Hasty(Stored):
+        def backward(self, dy, learning_rate):
+            self.weights -= learning_rate * self.x.T @ dy
+            return dy @ self.weights.T
+
+    layer = Hasty(1)
+    assert verdicts(mc.gradcheck(layer, x))["input"] == "fail" and np.array_equal(layer.weights, W)
+
+
 def test_fewer_gradients_go_by_their_names_where_shapes_cannot_tell():
     def backward(dy, x, W):
         dW = x.T @ dy

@@ -118,7 +118,8 @@ def test_a_loop_that_passes_nothing_back_through_time():
             carried = dz @ W.T  # noqa: F841
         return dxs, dW
 
-    assert failure_of(rnn_forward, backward, normal(2, 4, 3), normal(3, 3)).cause == "diagonal-only"
+    failure = failure_of(rnn_forward, backward, normal(2, 4, 3), normal(3, 3))
+    assert failure.cause == "diagonal-only" and "`dz`" not in failure.message  # it was right only in the first turn
 
 
 def test_a_partial_sum_is_not_blamed_for_the_next_term():
@@ -191,6 +192,21 @@ def test_a_cache_that_is_unpacked_in_the_wrong_order():
         return da * (1 - a**2)
 
     failure_of(forward, backward, normal(3, 4))
+
+
+def test_a_cache_that_forward_changes_after_saving_it():
+    def forward(x):
+        z = 2 * x
+        cache = z
+        z **= 3  # mishandled
+        return z, cache
+
+    def backward(dy, cache):
+        z = cache
+        return 6 * dy * z**2  # wrong
+
+    failure = failure_of(forward, backward, normal(3, 4))
+    assert (failure.cause, failure.repair) == ("mutates", None) and "Save a copy" in failure.message
 
 
 def test_overlapping_windows_and_a_repeated_index_are_overwritten():

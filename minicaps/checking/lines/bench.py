@@ -20,7 +20,7 @@ from minicaps.checking.subject import Subject
 from minicaps.checking.torch_function import is_tensor
 from minicaps.nn.layer import Grads
 
-_SECONDS = 10  # of CPU, for all that is asked of one layer. Counts keep a small one well below, and so repeatable.
+SECONDS = 10.0  # of CPU, for all that is asked of one layer. Counts keep a small one below it, and repeatable.
 
 
 class NoSourceError(LookupError):
@@ -40,7 +40,7 @@ class Bench:
     """Raises LookupError if the tapped copies do not give the same results."""
 
     def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
-        self.subject, self.rng, self.deadline = subject, rng, time.thread_time() + _SECONDS
+        self.subject, self.rng, self.deadline = subject, rng, time.thread_time() + SECONDS
         y, cache = subject.forward()
         self.dy, self.y = subject.upstream(y, rng), flat(y)
         self.upstream = shaped_like(y, self.dy)

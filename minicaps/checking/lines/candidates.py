@@ -90,6 +90,8 @@ class Candidates:
                 if other != site.text and (known.kind == "whole" or (known.size and _may_meet(value, known))):
                     found = edits.joined(site.node, edits.parsed(other))
                     yield from ((site, e) for e in found if site.node not in inner or e.cause == "missing-path")
+                if known.size == 1 and known not in self.review.carriers and site.node not in inner:  # as dropout's p
+                    yield site, edits.divided(site.node, edits.parsed(f"1 - {other}"))
 
     def _at_hand(self, site: Site, unused: bool) -> dict[str, Value]:
         """The values that a site could read, under the text that reads them; the latest first."""

@@ -18,8 +18,8 @@ _TWINS = {"sum": "mean", "mean": "sum", "max": "min", "min": "max", "argmax": "a
 _EXTENSIONS = {
     "floats": [
         ("-_", "sign", 1), ("_.T", "transposed", 1), ("_.swapaxes(-1, -2)", "transposed", 1),
-        ("_[::-1]", "reordered", 2), ("1 - _", "formula", 2), ("1 + _", "formula", 2), ("_ - 1", "formula", 2),
-        ("_ ** 2", "formula", 2), ("2 * _", "scale", 4), ("_ / 2", "scale", 4),
+        ("~_", "mask", 1), ("_[::-1]", "reordered", 2), ("1 - _", "formula", 2), ("1 + _", "formula", 2),
+        ("_ - 1", "formula", 2), ("_ ** 2", "formula", 2), ("2 * _", "scale", 4), ("_ / 2", "scale", 4),
     ],
     "whole": [("_ + 1", "operand", 1), ("_ - 1", "operand", 1), ("-_", "operand", 1)],
     "container": [("_[::-1]", "reordered", 2)],
@@ -92,7 +92,7 @@ def scaled(node: Any, k: float) -> Edit:
     size, operator = (abs(k), "*") if abs(k) > 1 else (1 / abs(k), "/")
     forms = [(round(size), f"{round(size)}"), (round(size**2) ** 0.5, f"{round(size**2)} ** 0.5")]
     factor = next((text for n, text in forms if abs(n / size - 1) < 1e-3 and size < 30), None)
-    form = f"{'-' * (k < 0)}_ {operator} {factor}" if factor else f"{k:.5g} * _"
+    form = f"{'-' * (k < 0)}_ {operator} {factor}" if factor else f"{k:g} * _"
     return Edit(node, _expression(form, node), "scale", 4)
 
 
@@ -101,6 +101,10 @@ def joined(node: Any, other: Any) -> Iterator[Edit]:
     yield from (Edit(node, ast.BinOp(node, op(), other), "missing-factor", 3) for op in (ast.Mult, ast.Div))
     yield from (Edit(node, ast.BinOp(node, op(), other), "missing-path", 3) for op in (ast.Add, ast.Sub))
     yield Edit(node, ast.BinOp(other, ast.Sub(), node), "missing-path", 3)
+
+
+def divided(node: Any, other: Any) -> Edit:
+    return Edit(node, ast.BinOp(node, ast.Div(), other), "missing-factor", 3)
 
 
 def parsed(expression: str) -> Any:

@@ -43,7 +43,8 @@ class Repair(NamedTuple):
         operations = [n for n in around[:-1] if isinstance(n, ast.BinOp | ast.Call | ast.Subscript | ast.Compare)]
         shown = operations[-1] if operations and is_unclear else None
         is_index = any(getattr(outer, "slice", None) is inner for outer, inner in pairwise(around))
-        cause = "axis" if is_index or (is_number and isinstance(shown, ast.Call)) else self.edit.cause
+        is_axis = (is_index and self.edit.cause != "mask") or (is_number and isinstance(shown, ast.Call))
+        cause = "axis" if is_axis else self.edit.cause
         before = ast.unparse(shown or old)
         with _applied(self.site.source, self.edit):
             return cause, before, ast.unparse(shown or self.edit.new)
@@ -56,6 +57,11 @@ class Workshop:
         self.upstreams = self.bench.dy, self.bench.dy * direction(self.bench.dy.size, 3)
         self.found, self.left, self._tried = list[Repair](), _BUDGET, set[tuple[Any, str]]()
         self._merit = cache(self._merit_of)
+        self._with_sizes = {
+            value.site.statement for value in self.bench.backward.values
+            if isinstance(value.site.node, ast.BinOp | ast.Name) and value.is_new and value.size
+            and any(parent.kind == "whole" for parent in value.parents)
+        }
 
     def search(self, name: str, suspects: Suspects) -> None:
         candidates = Candidates(self.tracer, suspects)
@@ -82,7 +88,8 @@ class Workshop:
             site, cost = repair.site, repair.edit.cost
             was_idle = cost > 0 and (site.is_copy or isinstance(getattr(site.statement, "value", None), ast.Constant))
             is_suspect = repair.place in suspects.places or (cost > 2 and not site.computes)
-            return -self._merit(repair), cost, not was_idle, not is_suspect
+            has_a_size = cost == 4 and site.statement in self._with_sizes  # the likelier home of a wrong constant
+            return -self._merit(repair), cost, not was_idle, not is_suspect, not has_a_size
 
         return [r for r in repairs if rank(r) == min(map(rank, repairs))] if len(repairs) > 1 else repairs
 
@@ -110,7 +117,8 @@ class Workshop:
             if np.shape(doubled) == np.shape(now) and (change := along(np.subtract(doubled, now, dtype=float))):
                 lack = (self.truth.of_input(name, 0) - along(now)) / change
                 factors = (1 + lack, 1 / (1 - lack / 2) if lack != 2 else 0)  # if it multiplies, and if it divides
-                yield from ((site, edits.scaled(node, k)) for k in factors if 1e-6 < abs(k) < 1e6)
+                rounded = [float(f"{k:.{3 if self.truth.is_single else 5}g}") for k in factors if 1e-6 < abs(k) < 1e6]
+                yield from ((site, edits.scaled(node, k)) for k in rounded)
 
     def _gradients(self, site: Site, edit: Edit, dy: np.ndarray | None = None) -> dict[str, Any]:
         source, bench, gradients = site.source, self.bench, {}

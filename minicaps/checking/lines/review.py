@@ -101,7 +101,8 @@ class Review:
 
     def wrong_by_role(self, value: Value) -> bool:
         is_a_factor = value.size == 1 and (value in self.upstream or value not in self.carriers)  # it fits by chance
-        role = self.roles.of(value) if self.is_judged(value) and not is_a_factor else set()
+        is_given = isinstance(value.site.node, ast.arg) and not value.parents
+        role = self.roles.of(value) if self.is_judged(value) and not (is_a_factor or is_given) else set()
         users = [user for user in self.users[value] if user.size]
         if role and not any(pair.name in self.truth.failing for pair in self.roles.pairs(value)):
             return False  # whatever it is, it serves its purpose

@@ -115,10 +115,15 @@ class Search:
         found.is_followed = True
         if twin:
             found.at, found.forward, found.story, found.inside = twin.at, twin.forward, twin.story, twin.inside
+            found.stale = twin.stale
             return
         with self._trying():
             found.at, found.forward = steps.best_named(review, suspects), steps.step_between(review, suspects)
-            if not review.run.error:
+            if review.run.error:
+                return
+            if stale := steps.overwritten_cache(review, suspects, name):
+                found.stale, found.forward = stale, stale[1].site.place
+            else:
                 found.story = steps.likeliest(self._paths.stories(name), review, suspects, found.forward)
                 found.forward = found.story.value.site.place if found.story else found.forward
                 if found.at and suspects.wrong.array is not suspects.result.array:

@@ -13,6 +13,7 @@ from minicaps.checking.lines.repairs import Repair
 from minicaps.checking.lines.review import Review
 from minicaps.checking.lines.source import Place
 from minicaps.checking.lines.suspects import Suspects
+from minicaps.checking.lines.taps import Site
 from minicaps.checking.names import listed
 from minicaps.checking.report import Failure
 
@@ -51,10 +52,13 @@ class Found:
     inside: Diagnosis | None = None  # what the rules on values say of that gradient
     story: Story | None = None
     forward: Place | None = None
+    stale: tuple[Value, Value] | None = None  # a value from the cache, and the step of forward that wrote into it
 
 
 def told(failure: Failure, advice: str, found: Found) -> Failure:
     """`advice` is the rules', for when the search has nothing better."""
+    if found.stale:  # a repair of backward would only undo that step
+        found = replace(found, repair=None)
     mended, before, after = found.repair.described() if found.repair else ("", "", "")
     cause, sentences = _diagnosis(failure, found, mended)
     is_clear = found.repair or found.story or (found.places and failure.cause == "unknown")
@@ -75,6 +79,14 @@ def _diagnosis(failure: Failure, found: Found, mended: str) -> tuple[str, list[s
     """The rules' cause stands, unless the lines show more. `mended` is the cause that a repair suggests."""
     story, inside, wrong = found.story, found.inside, found.suspects.wrong
     cause, finding = failure.cause, failure.message
+    if found.stale:
+        read, update = found.stale
+        return "mutates" if cause == "unknown" else cause, [
+            f"backward needs {_quoted(read)} as it was before forward changed it in place, in line {update.site.line}. "
+            "Save a copy before that line, or let it make a new array."
+        ]
+    if cause == "transposed" and mended == "reordered":
+        cause = "unknown"  # a loop that runs the wrong way applies the Jacobian, too
     if story and story.cause == "missing-path" and mended in ("scale", "sign"):
         story = None  # half of a square's derivative is one of its two paths, too
     if mended == "overwritten" and cause not in ("one-sample", "raises", "shape"):
@@ -88,7 +100,7 @@ def _diagnosis(failure: Failure, found: Found, mended: str) -> tuple[str, list[s
     if wrong.size and wrong.array is not found.suspects.result.array and (found.at or wrong.site.assigns):
         is_later = len(found.places) == 1 and found.places[0] != wrong.site.place and found.repair is not None
         lead = "" if inside and inside[0] == failure.cause else finding or _OF_CAUSE.get(cause, "") * is_later
-        sentences = [lead, _of_first_wrong(wrong, found.at, inside[1] if inside else "", is_later)]
+        sentences = [lead, _of_first_wrong(found, inside[1] if inside else "", is_later)]
     if story and not (story.k and (inside or (story.is_whole and any(sentences)))):
         sentences.append(_of_story(story, found.review))
     if inside and inside[0] in ("sign", "scale") and not (story or found.repair or inside[0] == failure.cause):
@@ -98,16 +110,16 @@ def _diagnosis(failure: Failure, found: Found, mended: str) -> tuple[str, list[s
     return cause, list(filter(None, sentences))
 
 
-def _of_first_wrong(wrong: Value, at: Value | None, finding: str, is_later: bool) -> str:
+def _of_first_wrong(found: Found, finding: str, is_later: bool) -> str:
     """`finding` is what a rule said about that value, which `is_later` than the wrong line or on it."""
-    name = _quoted(wrong)
+    wrong, at, name = found.suspects.wrong, found.at, _quoted(found.suspects.wrong)
     start = f"it spoils {name} in line {wrong.site.line}" if is_later else f"{name} is the first wrong value"
     if at is None:
         return f"{start}."
     if at.size != wrong.size:
         return f"{start}: its shape is {wrong.array.shape}, and that of {_quoted(at)} is {at.array.shape}."
     start = f"{start}, which should be" if is_later else f"{start}: it should be"
-    if not (wrong.is_new or wrong.site.assigns or is_later):
+    if not (wrong.is_assigned or is_later) and (found.review.matches[wrong] or not wrong.is_new):
         start = f"{name} is used here as"
     end = f"but {re.sub('^the gradient ', 'it ', finding)}" if finding else "and is not."
     return f"{start} the gradient at {_quoted(at)}, {end}"
@@ -139,7 +151,7 @@ def _of_right_values(found: Found) -> list[str]:
     start = min((v.time for v in found.suspects.unproven if v.site.place in found.places), default=wrong.time)
     latest = {v.site.text: v for v in before if isinstance(v.site.node, ast.Name) and v.site.assigns and v.time < start}
     names = [_quoted(v) for text, v in latest.items() if review.matches[v] and review.is_right(v)
-             and v.site.place not in found.places and text != wrong.site.text]
+             and text != wrong.site.text and not any(_may_follow(v.site, place) for place in found.places)]
     own = ancestors([wrong], lambda value: value.site.statement is wrong.site.statement)
     terms = [v for v in own if v in before and v.is_new and not v.in_place and found.places == [v.site.place]
              and review.matches[v] and review.is_right(v) and v.array is not wrong.array and review.roles.of(v)]
@@ -149,6 +161,11 @@ def _of_right_values(found: Found) -> list[str]:
         for words, texts in (("Before it", names[-6:]), ("Within the line", list(dict.fromkeys(map(_quoted, terms)))))
         if texts
     ]
+
+
+def _may_follow(site: Site, place: Place) -> bool:
+    """In a loop, the lines below a slip have run before it too."""
+    return site.place.file == place.file and site.source.node.lineno <= place.line <= site.line
 
 
 def _of_repair(repair: Repair, before: str, after: str) -> str:
