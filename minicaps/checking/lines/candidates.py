@@ -97,10 +97,13 @@ class Candidates:
         """The values that a site could read, under the text that reads them; the latest first."""
         time = self.last[site].time if site in self.last else np.inf
         forward = (value for value in self.review.bench.forward if value.kind != "container")
-        shared = {value.site.text: value for value in forward if _SHARED.fullmatch(value.site.text)}
+        shared = {
+            v.site.text: v for v in forward  # a closure can read all of its maker's names
+            if _SHARED.fullmatch(v.site.text) or (v.site.source is site.source and v.site.text.isidentifier())
+        }
         own = {other.text: self.last[other] for other, value in self.first.items() if other.source is site.source
                and _is_operand(other) and (value.time < time or not other.assigns)}
-        return {text: value for text, value in (own | shared).items()
+        return {text: value for text, value in (shared | own).items()
                 if value.kind != "other" and (text in self.unused) == unused}
 
 

@@ -89,7 +89,8 @@ class Workshop:
             was_idle = cost > 0 and (site.is_copy or isinstance(getattr(site.statement, "value", None), ast.Constant))
             is_suspect = repair.place in suspects.places or (cost > 2 and not site.computes)
             has_a_size = cost == 4 and site.statement in self._with_sizes  # the likelier home of a wrong constant
-            return -self._merit(repair), cost, not was_idle, not is_suspect, not has_a_size
+            merit = self._merit(repair) + 2 * (was_idle and site.is_copy)  # a repair before a copy is counted twice
+            return -merit, cost, not was_idle, not is_suspect, not has_a_size
 
         return [r for r in repairs if rank(r) == min(map(rank, repairs))] if len(repairs) > 1 else repairs
 

@@ -106,6 +106,8 @@ class Search:
                     if found.suspects.wrong not in narrow:
                         narrow[found.suspects.wrong] = narrowed(tracer.review, found.suspects)
                     found.places = narrow[found.suspects.wrong]
+                else:
+                    found.places = found.places + tracer.doubts(found.suspects, [f.suspects for f in findings.values()])
         return findings
 
     def _follow(self, name: str, found: Found) -> None:

@@ -63,6 +63,28 @@ class Tracer:
         shared = [place for place in places if all(place in theirs for theirs in others)]  # one slip before them all
         return Suspects(result, wrong, meant, unproven, shared or places, possible)
 
+    def doubts(self, suspects: Suspects, others: list[Suspects]) -> list[Place]:
+        """Lines that only look right, for when no edit mends the one suspect.
+
+        A factor may equal a slope of forward by chance. That is likely if the suspect is a plain product, where edits
+        try nearly everything, or if another wrong line reads the same factor.
+        """
+        statement = suspects.wrong.site.statement
+        calls = [ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)]
+        is_plain = all(call.endswith("_") for call in calls) and not any(
+            isinstance(node, ast.Subscript | ast.Constant | ast.Compare) for node in ast.walk(statement)
+        )
+        shared = {place for other in others if other.places != suspects.places for place in self._factors(other)}
+        return [place for place in self._factors(suspects) if is_plain or place in shared]
+
+    def _factors(self, suspects: Suspects) -> dict[Place, None]:
+        review, statement = self.review, suspects.wrong.site.statement
+        made = [_where_made(v) for v in suspects.possible if v.site.statement is statement and not v.is_new]
+        return dict.fromkeys(
+            v.site.place for v in made if v.site.statement is not statement and v.is_assigned and _is_worked_out(v)
+            and not (v in self.cleared or v in review.carriers or review.is_namesake(v))
+        )
+
     def _is_one_part(self, value: Value) -> bool:
         """A right part of a gradient may be passed back apart from the rest. It is wrong only if a part is lost."""
         stories = (story for name in self.review.truth.failing[:3] for story in self.paths.stories(name))
@@ -191,6 +213,15 @@ def _is_idle(value: Value) -> bool:
     is_argument = isinstance(given, ast.Name) and given.id in [argument.arg for argument in site.source.node.args.args]
     is_unmeasured = site.is_a_derivative and value.array is None
     return (site.is_copy and not is_argument) or getattr(given, "value", None) == 1 or is_unmeasured
+
+
+def _is_worked_out(value: Value) -> bool:
+    """And not unpacked, counted by a loop, or read off a shape."""
+    given = getattr(value.site.statement, "value", None)
+    if value.kind == "whole" and given is not None:
+        is_read = any(isinstance(node, ast.Attribute | ast.Call | ast.Subscript) for node in ast.walk(given))
+        return not is_read and not isinstance(given, ast.Name)
+    return value.site.computes and value.size > 1 and bool(value.array.any())
 
 
 def _computes(value: Value) -> bool:
