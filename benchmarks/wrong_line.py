@@ -2,8 +2,8 @@
 
     python benchmarks/wrong_line.py [seen|unseen] [--only NAME ...] [--most 6] [--verbose]
 
-The functions are the layers in benchmarks/slips/ and the exercises' solutions. The checker is developed on the seen
-part; the unseen third is for measuring it. The layers and their natural slips are model-written.
+The functions are the layers in benchmarks/slips/ and the exercises' solutions. The unseen third was held out while
+the checker was written. The layers and their natural slips are model-written.
 """
 
 import argparse
