@@ -35,8 +35,8 @@ class Functions(Foreign):
         if self.keeps_state:
             self.params, self.out_of_reach = owners.learned(self.owner, trial, _copied(inputs))
         self.counts = [len(outputs(part)) for part in (result if isinstance(result, tuple) else (result,))]
-        if not outputs(result[0] if isinstance(result, tuple) and result else result):
-            raise UncheckableError(f"forward returned {result!r:.40}, so there is nothing to differentiate.")
+        if not outputs(y := result[0] if isinstance(result, tuple) and result else result):
+            raise UncheckableError(f"forward returned {y!r:.40} as its output, so there is nothing to differentiate.")
         self.readings = readings(backward, self.names, result)
         self.reading: Reading = self.readings[0]
 

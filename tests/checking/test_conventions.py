@@ -259,7 +259,7 @@ def insisting(p):
 
 
 @pytest.mark.parametrize(("forward", "backward", "given", "words"), [
-    (lambda x: (None, None), lambda dy, cache: None, x, "forward returned (None, None)"),
+    (lambda x: (None, None), lambda dy, cache: None, x, "forward returned None"),
     (lambda x: None, lambda dy, x: None, x, "forward returned None"),
     (lambda z: abs(z), lambda dy, z: dy, x + 1j, "complex"),
     (insisting, lambda dy, p: dy / p, np.full(4, 0.25), "must sum to 1"),
