@@ -103,7 +103,7 @@ class Report:
             if quotes:
                 lines += [head, textwrap.indent(text_table(quotes), "    ")]
             first = "    " if quotes else f"{head} "
-            lines += textwrap.wrap(text, 100, initial_indent=first, subsequent_indent="    ", break_on_hyphens=False)
+            lines += textwrap.wrap(text, 79, initial_indent=first, subsequent_indent="    ", break_on_hyphens=False)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
