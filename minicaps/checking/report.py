@@ -156,7 +156,8 @@ def _quotes(f: Failure) -> list[list[str]]:
 def _file_label(file: str) -> str:
     """A notebook's cell goes by its number."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cell = shell and shell.compile.format_code_name(file)
+    numbered = getattr(shell and shell.compile, "format_code_name", None)  # IPython 7, as in Colab, has none
+    cell = numbered and numbered(file)
     return f"{cell[1]}, " if cell else "" if file.startswith("<") else f"{PurePath(file).name}, "
 
 

@@ -2,6 +2,7 @@
 
 import json
 import linecache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -293,6 +294,11 @@ def test_code_from_a_notebook_cell(tmp_path):
     shell.run_cell("def backward(dy, x):\n    slope = 2 * x\n    return -dy * slope", store_history=True)
     (failure,) = mc.gradcheck_functions(shell.user_ns["forward"], shell.user_ns["backward"], normal(4)).failures
     assert (failure.backward_line, failure.forward_line, failure.backward_code) == (3, 3, "return -dy * slope")
+
+
+def test_a_report_prints_in_a_shell_that_cannot_number_its_cells(monkeypatch):
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(compile=object()))
+    assert "test_lines.py, line" in repr(mc.gradcheck_functions(rms_forward, rms_backward, normal(3, 4)))
 
 
 def test_trials_leave_the_users_functions_and_arrays_alone_and_end(capsys):
