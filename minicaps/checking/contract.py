@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaps.checking.errors import BackwardError, UncheckableError
+from minicaps.checking.errors import BackwardError, UncheckableError, no_output
 from minicaps.checking.nested import flat, is_float, leaves, outputs, shaped_like
 from minicaps.checking.subject import Foreign, ModelSubject, Subject
 from minicaps.nn.layer import Layer, grads_without_dx
@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 def unfit_output(subject: Subject, y: Any) -> Fault | None:
     """The output must be real, finite, and the same each time."""
     if not (parts := outputs(y)) or not flat(y).size:
-        raise UncheckableError(f"forward returned {y!r:.40} as its output, so there is nothing to differentiate.")
+        raise no_output(y)
     if unknown := set(subject.detached) - set(range(len(parts))):
         raise UncheckableError(f"detached holds {unknown.pop()!r}, but the outputs go from 0 to {len(parts) - 1}.")
     if (value := flat(y)).dtype.kind == "c":

@@ -17,6 +17,10 @@ class BackwardError(Exception):
     """`backward` raised the error that is this one's cause."""
 
 
+def no_output(y: object) -> UncheckableError:
+    return UncheckableError(f"forward returned {y!r:.40} as its output, so there is nothing to differentiate.")
+
+
 def told(error: BaseException) -> str:
     """In one line, with the last line of the user's that it passed through."""
     frames = traceback.walk_tb(error.__traceback__)

@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaps.checking import owners
 from minicaps.checking.copies import deep_copy, own_copy
-from minicaps.checking.errors import UncheckableError
+from minicaps.checking.errors import UncheckableError, no_output
 from minicaps.checking.nested import leaves, named, outputs, parts, rebuilt
 from minicaps.checking.readings import OUTPUT, RATE, Reading, argument_names, readings
 from minicaps.checking.returned import assigned, returned_names
@@ -36,7 +36,7 @@ class Functions(Foreign):
             self.params, self.out_of_reach = owners.learned(self.owner, trial, _copied(inputs))
         self.counts = [len(outputs(part)) for part in (result if isinstance(result, tuple) else (result,))]
         if not outputs(y := result[0] if isinstance(result, tuple) and result else result):
-            raise UncheckableError(f"forward returned {y!r:.40} as its output, so there is nothing to differentiate.")
+            raise no_output(y)
         self.readings = readings(backward, self.names, result)
         self.reading: Reading = self.readings[0]
 

@@ -81,8 +81,8 @@ def _match(result: Any, arrays: dict[str, Any], settings: set[str]) -> dict[str,
     if len(unnamed) == 1 and len(free) > 1 and _TARGET.fullmatch(free[0]) and _PREDICTION.fullmatch(free[1]):
         free = free[1:]  # loss(target, prediction)
     real = [name for name in free if is_float(arrays[name])]
-    if len([name for name in real if name not in settings]) >= len(unnamed):
-        real = [name for name in real if name not in settings]
+    if len(given_as_floats := [name for name in real if name not in settings]) >= len(unnamed):
+        real = given_as_floats
     waiting = iter(free)
     by_shape = [next((n for n in waiting if g is None or (n in real and np.shape(arrays[n]) == np.shape(g))), "")
                 for g in unnamed]
