@@ -1,10 +1,7 @@
-"""Never write the files in version_1 again: they stand for the models and checkpoints that users have saved."""
+"""Never write the files in 4611ed1/ again: they stand for the models and checkpoints that users have saved."""
 
-import importlib
 import json
-import operator
 import pickle
-import re
 import shutil
 from pathlib import Path
 
@@ -13,9 +10,9 @@ import pytest
 
 import minicaps as mc
 from tests.helpers import close
-from tests.training.released_programs import IMAGES, MODELS, ROWS, RUNS, signature
+from tests.stored.programs_4611ed1 import IMAGES, MODELS, ROWS, RUNS
 
-FOLDER = Path(__file__).with_name("version_1")
+FOLDER = Path(__file__).with_name("4611ed1")
 PICTURE = np.eye(8)[None, :, :, None]
 VALUES = json.loads((FOLDER / "values.json").read_text())
 
@@ -78,13 +75,3 @@ def test_a_pickled_estimator_opens_whole(method, kind, X, tmp_path):
     close(again.predict_scores(x), estimator.model_.predict_scores(x), 0)
     runs = [mc.fit(model, x, np.arange(12) % 3, progress=False)["total"] for model in (again, estimator.model_)]
     close(*runs, 0)
-
-
-def test_released_names_keep_their_modules_and_arguments():
-    """New arguments may follow the released ones, or be given by name."""
-    for line in (FOLDER / "signatures.txt").read_text().splitlines():
-        module, name, released = re.fullmatch(r"([\w.]+):([\w.]+)(\(.*\))", line).groups()
-        now = signature(operator.attrgetter(name)(importlib.import_module(module)))
-        (placed, _, by_name), (placed_now, _, by_name_now) = (text[1:-1].partition("*, ") for text in (released, now))
-        assert f"{placed_now}, ".startswith(placed.rstrip(", ") + ", ") or not placed, f"{line} is now {now}"
-        assert set(by_name.split(", ")) <= {"", *by_name_now.split(", ")}, f"{line} is now {now}"

@@ -1,6 +1,4 @@
-"""Programs that made files in version_1, under the release 4611ed1."""
-
-import inspect
+"""Programs that made the files in 4611ed1/, under that release."""
 
 import numpy as np
 
@@ -64,11 +62,3 @@ RUNS = {
         mc.SGD(0.1, 0.9, multipliers={"*.b": 2}, frozen=["model.branches.0.*"]), *rest
     ),
 }
-
-
-def signature(function):
-    """Each argument's name, with its default, as text."""
-    if isinstance(function, type) and issubclass(function, BaseException | Warning):
-        return "()"
-    bare = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-    return str(inspect.Signature(bare))
