@@ -1,9 +1,10 @@
 """A training step (forward, backward, Adam; float32) and inference, against PyTorch.
 
-    python benchmarks/speed.py [NETWORK ...] [--parts peers batches together] [--device cuda] [--rounds 5]
+    python benchmarks/speed.py [NETWORK ...] [--parts peers batches together large] [--against CHECKOUT] [--device cuda]
 
 Each contender has its own process, with the same environment, and they take turns. A turn's time is the median of its
 calls. With `--device cuda` the backend tests run first. Without PyTorch, or its CUDA build, only minicaps is timed.
+`--against` times another checkout of minicaps beside this one, in place of the parts.
 """
 
 import argparse
@@ -17,13 +18,16 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
+from timeit import repeat
+from unittest.mock import patch
 
 import numpy as np
-from common import print_table
 
 import minicaps as mc
+from minicaps import recipes
 from minicaps.backend import device_module
 
+ROOT = Path(__file__).resolve().parents[1]
 TASKS = {}  # of this process
 
 
@@ -44,6 +48,12 @@ NETWORKS = {  # how to make it, the batch's shape, and the classes
 }
 
 
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)
+
+
 def wait(device):
     if device == "cuda":
         device_module(device).cuda.Device().synchronize()
@@ -59,7 +69,8 @@ def prepare(network, device, peer=None, times=1):
         import torch_peer
 
         return TASKS.update(torch_peer.tasks(network, x, labels, device, **peer))
-    model, optimizer = make().to(device), mc.Adam()
+    accelerated = getattr(mc, "accelerated", lambda plain: plain)  # a checkout given with --against may lack it
+    model, optimizer = accelerated(make().to(device)), accelerated(mc.Adam())
 
     def step():
         optimizer.step(model.params, model.loss_and_grads(x, labels)[1])
@@ -91,7 +102,8 @@ def contenders(network, device, settings):
     with ExitStack() as stack:
         workers = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in settings]
         for worker, own in zip(workers, settings, strict=True):
-            worker.submit(prepare, network, device, **own).result()
+            with patch.object(sys, "path", [own.pop("checkout", str(ROOT)), *sys.path]):  # the worker starts with it
+                worker.submit(prepare, network, device, **own).result()
         yield workers
 
 
@@ -143,6 +155,41 @@ def together(network, args):
     yield network, ratio(times[:, 1], times[:, 0])
 
 
+def against(network, args):
+    with contenders(network, args.device, [{}, {"checkout": str(args.against.resolve())}]) as workers:
+        steps, inferences = (race([[each] for each in workers], name, args.rounds) for name in ("step", "inference"))
+        peaks = [worker.submit(peak_megabytes, args.device).result() for worker in workers]
+    figures = [f for t in (steps, inferences) for f in (f"{1000 * median(t[:, 0]):.0f}", ratio(t[:, 1], t[:, 0]))]
+    yield network, *figures, f"{peaks[0]:.0f}, {peaks[1]:.0f}"
+
+
+def two_steps(backbone, head):
+    model, rng = mc.TwoDirectionalCNN(backbone, head=head), np.random.default_rng(0)
+    settings = recipes.fine_tuning(model, epochs=2, batch_size=None, rate=None)
+    x = rng.random((settings["batch_size"], *model.input_shape), np.float32)
+    elapsed = mc.fit(model, x, rng.integers(1000, size=len(x)), **settings, progress=False)["seconds"]
+    parameters = sum(array.size for array in model.params.values())
+    return [backbone, head, f"{parameters:,}", len(x), f"{elapsed[1] - elapsed[0]:.1f}", f"{peak_megabytes('cpu'):.0f}"]
+
+
+def both_passes(kind):
+    layer, X = kind((49, 512), (8, 512)), np.ones((64, 49, 512), np.float32)
+    seconds = median(repeat(lambda: layer.backward(*layer.forward(X)), number=1, repeat=3))
+    return [kind.__name__, f"{1000 * seconds:.0f}", f"{peak_megabytes('cpu'):.0f}"]
+
+
+def large():
+    """Each full-size picture classifier with each head, on the CPU; and what the Kronecker route to dL and dR costs."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        print_table(["backbone", "head", "parameters", "batch", "step, s", "peak MB"], [
+            fresh.submit(two_steps, backbone, head).result()
+            for backbone in ("caffenet", "vgg16", "resnet18") for head in ("dense", "two-directional")
+        ])
+        routes = fresh.map(both_passes, [mc.TwoDirectional, mc.KroneckerTwoDirectional])
+        print_table(["49×512 → 8×512, batch 64", "both passes, ms", "peak MB"], routes)
+
+
+AGAINST = against, ["network", "step, ms", "theirs × ours", "inference, ms", "theirs × ours", "peak MB: ours, theirs"]
 PARTS = {
     "peers": (peers, ["network", "", "step, ms", "× ours", "inference, ms", "× ours", "peak MB"]),
     "batches": (batches, ["network", "ten times the batch, × the time", "peak MB"]),
@@ -161,7 +208,8 @@ def product_rate(device):
 def main():
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     options.add_argument("networks", nargs="*", metavar="NETWORK", help=f"of {', '.join(NETWORKS)} (default: all)")
-    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--parts", nargs="+", choices=[*PARTS, "large"], default=list(PARTS))
+    options.add_argument("--against", type=Path, metavar="CHECKOUT")
     options.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options.add_argument("--rounds", type=int, default=5)
     options.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
@@ -172,10 +220,14 @@ def main():
         device_module(args.device)
     except mc.DeviceError as error:
         sys.exit(f"error: {error}")
+    if args.against and not (args.against / "minicaps").is_dir():
+        options.error(f"{args.against} is no checkout of minicaps")
     tests = [sys.executable, "-m", "pytest", "-q", "-k", "cupy"]
-    status = subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode if args.device == "cuda" else 0
-    for measure, header in (PARTS[part] for part in args.parts):
+    status = subprocess.run(tests, cwd=ROOT).returncode if args.device == "cuda" else 0
+    for measure, header in [AGAINST] if args.against else [PARTS[part] for part in args.parts if part in PARTS]:
         print_table(header, [row for network in args.networks or NETWORKS for row in measure(network, args)])
+    if "large" in args.parts:
+        large()
     product_rate(args.device)
     sys.exit(status)
 

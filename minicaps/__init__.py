@@ -13,6 +13,7 @@ from minicaps.checking.gradcheck import assert_gradients, gradcheck, gradcheck_f
 from minicaps.checking.report import Failure, Report
 from minicaps.checking.trace import Trace, trace
 from minicaps.data import Dataset, PictureFiles, PictureFormat, RandomCrop, RandomShift, load_dataset, split_indices
+from minicaps.fast.swapping import accelerated
 from minicaps.fine_tuning import fine_tune
 from minicaps.nn.activations import Identity, LeakyReLU, ReLU, Sigmoid, Softmax
 from minicaps.nn.checks import ShapeError
@@ -22,6 +23,7 @@ from minicaps.nn.dense import Dense
 from minicaps.nn.dropout import Dropout
 from minicaps.nn.layer import Grads, Layer
 from minicaps.nn.losses import CrossEntropy, Loss, NegativeLogLikelihood, SquaredError
+from minicaps.nn.memory import TooLargeError
 from minicaps.nn.model import Model
 from minicaps.nn.normalization import BatchNorm, LocalResponseNorm, Standardize
 from minicaps.nn.optimizers import SGD, Adam
@@ -38,15 +40,15 @@ from minicaps.sequences.embedding import Embedding, Positions
 from minicaps.sequences.layer_norm import LayerNorm
 from minicaps.sequences.recurrent import LSTM, RNN
 from minicaps.sequences.transformer import Transformer
-from minicaps.training.loop import DivergedError, fit
-from minicaps.training.memory import TooLargeError
+from minicaps.training.guard import DivergedError
+from minicaps.training.loop import fit
 from minicaps.training.metrics import classification_metrics, evaluate, per_class_metrics
+from minicaps.training.pretrained import load_pretrained
 from minicaps.training.saving import load, save
 from minicaps.two_directional.kronecker import KroneckerTwoDirectional
 from minicaps.two_directional.layer import ChannelwiseTwoDirectional, TwoDirectional
 from minicaps.two_directional.loss import LabelSquaredError
 from minicaps.two_directional.network import TwoDirectionalCNN
-from minicaps.two_directional.pretrained import load_pretrained
 
 __version__ = "0.1.0"
 
@@ -60,8 +62,8 @@ __all__ = [
     "OrthogonalityLoss", "Parallel", "PictureFiles", "PictureFormat", "Positions", "PrimaryCapsules", "RandomCrop",
     "RandomShift", "ReLU", "Report", "Reshape", "Residual", "RoutedCapsules", "Sequential", "ShapeError", "Sigmoid",
     "Softmax", "SquaredError", "Squash", "Standardize", "StepDecay", "TableModel", "Tanh", "TooLargeError", "Trace",
-    "Transformer", "TwoDirectional", "TwoDirectionalCNN", "array_module", "assert_gradients", "capsule_decoder",
-    "classification_metrics", "evaluate", "fine_tune", "fit", "gradcheck", "gradcheck_functions", "load",
-    "load_dataset", "load_pretrained", "mean_cosine", "numerical_gradient", "per_class_metrics", "save",
+    "Transformer", "TwoDirectional", "TwoDirectionalCNN", "accelerated", "array_module", "assert_gradients",
+    "capsule_decoder", "classification_metrics", "evaluate", "fine_tune", "fit", "gradcheck", "gradcheck_functions",
+    "load", "load_dataset", "load_pretrained", "mean_cosine", "numerical_gradient", "per_class_metrics", "save",
     "split_indices", "to_device", "to_host", "trace",
 ]

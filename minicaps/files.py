@@ -1,7 +1,10 @@
 """Writing files so that a crash never leaves half of one, and reading safetensors files with plain errors."""
 
+import json
 import os
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,26 +18,45 @@ _TYPES = ("BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "
 
 
 def write_atomically(path: FilePath, content: bytes) -> None:
-    """`path` holds its old content or all of the new, whenever the process dies or the disk fills."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    """`path` holds its old content or all of the new, whenever the process dies, the disk fills or another writes.
+
+    It keeps its permissions, and a link stays a link.
+    """
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.partial")
     try:
-        with partial.open("wb") as file:
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe, which must not be replaced
+            Path(path).write_bytes(content)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as file:
+            with suppress(FileNotFoundError, PermissionError):  # there is no old file, or the disk has no permissions
+                shutil.copymode(target, partial)
+                if hasattr(os, "chown"):  # anyone may set the group, if they are in it, and root the owner too
+                    os.chown(partial, -1, target.stat().st_gid)
+                    os.chown(partial, target.stat().st_uid, -1)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
-def write_tensors(path: FilePath, arrays: Mapping[str, Array], metadata: dict[str, str]) -> None:
+def tensors_as_bytes(arrays: Mapping[str, Array], metadata: dict[str, str]) -> bytes:
     from safetensors.numpy import save
 
-    write_atomically(path, save({name: np.asarray(to_host(a), order="C") for name, a in arrays.items()}, metadata))
+    return save({name: np.asarray(to_host(array), order="C") for name, array in arrays.items()}, metadata)
+
+
+def tensors_from_bytes(content: bytes) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    from safetensors.numpy import load
+
+    header = json.loads(content[8:8 + int.from_bytes(content[:8], "little")])  # `load` leaves the metadata out
+    return {name: array.copy() for name, array in load(content).items()}, header["__metadata__"]
 
 
 def read_tensors(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, str]]:

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, Protocol
 
 from minicaps import recipes
 from minicaps.data.dataset import Dataset, split_indices, subset
-from minicaps.data.pictures import PictureFiles
+from minicaps.fast.swapping import accelerated
 from minicaps.nn.model import Model
-from minicaps.training import agreement, loop
+from minicaps.pictures import PictureFiles
+from minicaps.training import loop, saving
+from minicaps.training.guard import DivergedError
+from minicaps.training.progress import History
 from minicaps.two_directional.network import TwoDirectionalCNN
 
 
 class Fit(Protocol):
     """`fit`, with the caller's seed, ranks and checkpoints. Each `stage` has a checkpoint of its own."""
 
-    def __call__(self, learner: Model, data: Dataset, settings: dict[str, Any], stage: str = "") -> loop.History: ...
+    def __call__(self, learner: Model, data: Dataset, settings: dict[str, Any], stage: str = "") -> History: ...
 
 
 class Stage(NamedTuple):
@@ -37,10 +40,11 @@ def fine_tune(
     """
 
     def feature_maps(pictures: Dataset) -> Dataset:
-        train, validation = (model.feature_maps(x) if len(x) else x for x in (pictures.x_train, pictures.x_test))
+        fast = accelerated(model)
+        train, validation = (fast.feature_maps(x) if len(x) else x for x in (pictures.x_train, pictures.x_test))
         return pictures._replace(x_train=train, x_test=validation)
 
-    def fit(learner: Model, data: Dataset, settings: dict[str, Any], stage: str = "") -> loop.History:
+    def fit(learner: Model, data: Dataset, settings: dict[str, Any], stage: str = "") -> History:
         validation = (data.x_test, data.labels_test) if len(data.labels_test) else None
         return loop.fit(learner, *data[:2], **settings, validation=validation, seed=seed, progress=progress)
 
@@ -48,7 +52,7 @@ def fine_tune(
         raise TypeError(f"fine_tune takes a TwoDirectionalCNN, not a {type(model).__name__}")
     if not isinstance(data, Dataset):
         raise TypeError(f"fine_tune takes a Dataset, such as load_dataset gives, not a {type(data).__name__}")
-    if len(data.classes) != model.classes:
+    if model.classes not in (None, len(data.classes)):
         raise ValueError(f"the model has {model.classes} classes, and the data {len(data.classes)}")
     model.metadata["classes"] = list(data.classes)
     if isinstance(data.x_train, PictureFiles):
@@ -88,21 +92,21 @@ def on_crops(model: TwoDirectionalCNN, data: Dataset, settings: dict[str, Any]) 
 def in_two_stages(head: Stage, whole: Stage, fit: Fit) -> dict[str, Any]:
     """The higher accuracy wins, and at equal accuracies the lower loss."""
     head_history = fit(*head, "head")
-    before = agreement.snapshot(whole.learner)
+    before = saving.snapshot(whole.learner)
     try:
         history = fit(*whole)
-    except loop.DivergedError:
+    except DivergedError:
         warnings.warn("fine-tuning diverged and is undone, so only the head is trained. Lower its rate.", stacklevel=3)
-        agreement.adopt(whole.learner, before)
+        saving.adopt(whole.learner, before)
         return {"head_history": head_history, "kept": "head"}
     kept = "fine-tuned"
     if "validation_accuracy" not in history:
         warnings.warn("too few samples to hold any out, so the fine-tuned network is kept unchecked", stacklevel=3)
     elif _merit(history) < _merit(head_history):
-        agreement.adopt(whole.learner, before)
+        saving.adopt(whole.learner, before)
         kept = "head"
     return {"head_history": head_history, "history": history, "kept": kept}
 
 
-def _merit(history: loop.History) -> tuple[float, float]:
+def _merit(history: History) -> tuple[float, float]:
     return history["validation_accuracy"][-1], -history["validation_loss"][-1]

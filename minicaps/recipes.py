@@ -17,7 +17,7 @@ from minicaps.orthogonal.network import OrthogonalCNN
 from minicaps.training.batches import Augmentation
 from minicaps.two_directional.network import HEADS, TwoDirectionalCNN
 
-# From benchmarks/flowers.py. With the averaging start 0.003 does as well as 0.001, but it is nearer to diverging.
+# From experiments/flowers.py. With the averaging start 0.003 does as well as 0.001, but it is nearer to diverging.
 _FROZEN_RATES = {"two-directional": 0.001, "dense": 0.01, "average": 1.0}
 POOLING: dict[str, Any] = {"start": "pooling", "dropout": 0.2}  # the command's head on photographs
 _FOR_SQUARED_ERROR = {"relu": 0.0024, "sigmoid": 0.8}  # the most that a classifier bears, on one pooled map

@@ -1,9 +1,14 @@
 """PyTorch as an independent oracle for both passes."""
 
+import copy
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
+import minicaps as mc
 from minicaps.checking.nested import leaves
+from minicaps.fast.base import Fast
 from tests.helpers import close, each, randomized
 
 torch = pytest.importorskip("torch")
@@ -20,7 +25,17 @@ def _agree(ours, theirs):
 
 
 def assert_parity(layer, x, reference, *target):
-    """`reference(x, params)` is the same function in PyTorch."""
+    """`reference(x, params)` is the same function in PyTorch. Both the plain and the fast passes must agree with it."""
+    for passes in _plain_and_fast(layer):
+        _assert_parity(passes, x, reference, *target)
+
+
+def _plain_and_fast(layer):
+    fast = mc.accelerated(copy.deepcopy(layer))
+    return [layer, fast] if isinstance(fast, Fast) else [layer]
+
+
+def _assert_parity(layer, x, reference, *target):
     rng = np.random.default_rng(1)
     randomized(layer, rng)
     params, tx = {name: _tensor(p) for name, p in layer.params.items()}, each(_tensor, x)
@@ -42,12 +57,14 @@ def assert_model_parity(model, x, labels, reference):
     params = {name: _tensor(p) for name, p in model.params.items()}
     expected = reference(torch.tensor(x), torch.tensor(labels), params)
     expected["total"].backward()
-    losses, grads = model.loss_and_grads(x, labels)
-    assert (losses.keys(), grads.keys()) == (expected.keys(), params.keys())
-    for name, loss in losses.items():
-        _agree(loss, expected[name])
-    for name, grad in grads.items():
-        _agree(grad, params[name].grad)
+    for passes in _plain_and_fast(model):
+        with patch("minicaps.fast.pieces._TINY_STEP", 0):
+            losses, grads = passes.loss_and_grads(x, labels)
+        assert (losses.keys(), grads.keys()) == (expected.keys(), params.keys())
+        for name, loss in losses.items():
+            _agree(loss, expected[name])
+        for name, grad in grads.items():
+            _agree(grad, params[name].grad)
 
 
 def conv2d(x, W, b=None, stride=(1, 1), padding=0, dilation=(1, 1), groups=1):

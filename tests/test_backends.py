@@ -13,9 +13,9 @@ from tests import stand_in
 from tests.helpers import close, each, tiny_capsnet
 
 
-def both_passes(name, device, dtype):
+def both_passes(name, device, dtype, prepared=lambda layer: layer):
     layer, x, *target = built_in_cases()[name]()
-    layer.astype(dtype).to(device)
+    layer = prepared(layer.astype(dtype).to(device))
     x = each(lambda a: mc.to_device(a.astype(dtype), device) if a.dtype.kind == "f" else a, x)
     if isinstance(layer, mc.Model):
         losses, grads = layer.loss_and_grads(x, *target)
@@ -29,8 +29,8 @@ def both_passes(name, device, dtype):
 @pytest.mark.parametrize("name", built_in_cases())
 def test_both_passes_keep_the_device_and_the_dtype(name, device):
     expected = both_passes(name, "cpu", np.float64)
-    for dtype, tolerance in ((np.float32, 1e-4), (np.float64, 1e-10)):
-        for actual, wanted in zip(both_passes(name, device, dtype), expected, strict=True):
+    for dtype, tolerance, *fast in (np.float32, 1e-4), (np.float64, 1e-10), (np.float32, 1e-4, mc.accelerated):
+        for actual, wanted in zip(both_passes(name, device, dtype, *fast), expected, strict=True):
             assert actual.dtype == dtype
             assert (mc.array_module(actual) is np) == (device == "cpu")
             close(actual, wanted, tolerance)
@@ -75,7 +75,7 @@ def test_gradcheck_leaves_a_layer_on_its_device(device, on, rng):
 
 @pytest.mark.parametrize("make", [mc.CapsNet, tiny_capsnet, mc.DL4JCapsNet.small])
 def test_a_step_moves_only_its_batch_and_never_waits(make, fake_gpu, rng):
-    model, optimizer = make().to("cuda"), mc.Adam()
+    model, optimizer = mc.accelerated(make().to("cuda")), mc.accelerated(mc.Adam())
     x, labels = rng.random((16, *model.input_shape), np.float32), np.arange(16) % 10
     for _ in range(2):  # the first step also sends the fast convolution's constants
         fake_gpu.clear()
@@ -88,7 +88,7 @@ def test_fit_reads_the_loss_only_now_and_then(fake_gpu, rng):
     fake_gpu.clear()
     mc.fit(model, rng.random((120, 8, 8, 1)), np.arange(120) % 10, batch_size=2, progress=False)
     kinds = "".join({"to_device": "d", "to_host": "h", "wait": "w"}[kind] for kind, _ in fake_gpu)
-    assert kinds.count("d") == 3 + 2 * 60  # one sample for the label check, and one with its label for the memory
+    assert kinds.count("d") == 4 + 2 * 60  # samples and labels, for the label check and for the memory
     assert kinds.count("dw") == 4  # steps 0, 20, 40 and the last
     assert "h" not in kinds
 

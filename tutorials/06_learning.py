@@ -340,17 +340,22 @@ assert decaying < min(large, small) / 3
 # We now have all the parts. For each epoch, shuffle. For each minibatch, run both passes and update. The library's
 # ``mc.fit`` is this loop with extras, such as a progress bar. The cell gives both the same start and the same shuffles,
 # and checks that they end with the same weights.
+#
+# One line is new. A model's own methods run the plain passes, which are the ones that these lessons derive.
+# ``mc.accelerated(model)`` gives the same model, on the same weights, with passes that compute the same numbers in a
+# faster way. Call it once, ahead of your loop. ``mc.fit`` does so too.
 
 # %%
 print("\n== Step 6: the training loop ==")
 
 
 def train(model, optimizer, epochs, seed, B=64):
+    fast = mc.accelerated(model)
     for epoch in range(epochs):
         order = np.random.default_rng([seed, 0, epoch]).permutation(len(x))  # as in fit
         for first in range(0, len(x), B):
             chosen = order[first:first + B]  # the last minibatch may be smaller
-            _, grads = model.loss_and_grads(x[chosen], labels[chosen])
+            _, grads = fast.loss_and_grads(x[chosen], labels[chosen])
             optimizer.step(model.params, grads)
     return model
 

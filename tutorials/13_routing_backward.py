@@ -557,9 +557,9 @@ fig.savefig("figures/13_stopped.png")
 #
 # The library's layer
 # -------------------
-# ``mc.RoutedCapsules`` gives the exact gradient unless you ask for ``gradient="stopped"``. With ``method="plain"`` it
-# runs the loop of step 7. With ``method="fast"`` it takes the same sums in another order, so that the votes are never
-# stored. The cell compares both with our results.
+# ``mc.RoutedCapsules`` gives the exact gradient unless you ask for ``gradient="stopped"``. It runs the loop of
+# step 7. ``mc.accelerated(layer)`` takes the same sums in another order, so that the votes are never stored. On so few
+# capsules that does not pay, so we insist on it with ``method="fast"``. The cell compares both with our results.
 
 # %%
 print("\n== The library's layer ==")
@@ -572,6 +572,7 @@ for method in "plain", "fast":
     for settings, ours in cases:
         layer = mc.RoutedCapsules((I, K), (J, D), method=method, seed=0, **settings)
         layer.params.update({"W": W, "bias": bias} if layer.bias else {"W": W})
+        layer = mc.accelerated(layer)  # which leaves a "plain" layer as it is
         library_du, grads = layer.backward(dv2, layer.forward(u)[1])
         our_du, our_dW = votes_backward(ours)
         assert_allclose(library_du, our_du)

@@ -474,7 +474,7 @@ X = np.random.default_rng(5).normal(size=(2, 20, 20, 3))    # (B, 20, 20, C)
 W = np.random.default_rng(6).normal(size=(9, 9, 3, 4)) / 9  # (9, 9, C, O)
 Y, image_cache = forward(X, W)                              # (B, 6, 6, O)
 
-plain_layer = mc.Conv2D(3, 4, 9, stride=2, bias=False, method="plain")
+plain_layer = mc.Conv2D(3, 4, 9, stride=2, bias=False)
 plain_layer.params["W"] = W
 assert_allclose(Y, plain_layer(X), atol=1e-9)
 print(f"{X.shape} -> {Y.shape}, as by plain convolution")
@@ -522,14 +522,14 @@ print("Both gradients agree with the plain layer and the checker.")
 # %% [markdown]
 # The library's layer
 # -------------------
-# With ``method="fast"``, ``Conv2D`` builds such matrices for any kernel, stride and dilation, from angles that are
+# ``mc.accelerated`` of a ``Conv2D`` builds such matrices for any kernel, stride and dilation, from angles that are
 # shifted a little to lessen the rounding, and cuts large images into tiles. By default it takes this way only where it
-# estimates that it is cheaper, which needs many channels. Its code writes vectors as columns, and calls our $P^\top$,
-# $Q^\top$ and $R$ by the names ``A``, ``G`` and ``O``.
+# estimates that it is cheaper, which needs many channels; ``method="fast"`` insists on it. Its code writes vectors as
+# columns, and calls our $P^\top$, $Q^\top$ and $R$ by the names ``A``, ``G`` and ``O``.
 
 # %%
 print("\n== The library's layer ==")
-fast_layer = mc.Conv2D(3, 4, 9, stride=2, bias=False, method="fast")
+fast_layer = mc.accelerated(mc.Conv2D(3, 4, 9, stride=2, bias=False, method="fast"))
 fast_layer.params["W"] = W
 fast_Y, fast_cache = fast_layer.forward(X)
 fast_dX, fast_grads = fast_layer.backward(dY, fast_cache)
@@ -614,7 +614,7 @@ except mc.DeviceError:
 else:
     gpu_Y, gpu_cache = forward(gpu_X, gpu_W, gpu_matrices)
     gpu_dX, gpu_dW = backward(gpu_dY, gpu_cache)
-    gpu_layer = mc.Conv2D(3, 4, 9, stride=2, bias=False, method="fast")
+    gpu_layer = mc.accelerated(mc.Conv2D(3, 4, 9, stride=2, bias=False, method="fast"))
     gpu_layer.params["W"] = W
     layer_Y = gpu_layer.to("cuda")(gpu_X)
     for theirs, ours in (gpu_Y, Y), (gpu_dX, dX), (gpu_dW, dW), (layer_Y, Y):
@@ -653,7 +653,7 @@ print(exercises.check("winograd", your_backward))
 # - Write out $Q$ and $R$ for two outputs of three taps, with the points 0, 1, $-1$ and 2, and compare them with those
 #   of ``from_points``. Used along both axes, how many products do they save on a tile of a 3 by 3 convolution?
 #   (They are not the ``three_taps`` of step 1. Many sets of matrices give the same convolution.)
-# - Time ``method="plain"`` against ``method="fast"`` for 1, 16 and 256 channels. Python's ``time.perf_counter()``
+# - Time the plain layer against the fast one for 1, 16 and 256 channels. Python's ``time.perf_counter()``
 #   reads a clock, in seconds.
 #
 # Sources

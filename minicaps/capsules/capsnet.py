@@ -8,19 +8,18 @@ from numpy.typing import ArrayLike
 
 from minicaps.backend import Array, to_host
 from minicaps.capsules.decoder import Mask, capsule_decoder
-from minicaps.capsules.encoder import ROUTED, encoder_layers
+from minicaps.capsules.encoder import ROUTED, CapsuleModel, encoder_layers
 from minicaps.capsules.margin import MarginLoss
 from minicaps.capsules.routing import GRADIENTS
 from minicaps.capsules.squash import Length
-from minicaps.nn.bookkeeping.settings import PassedOn, warn_if_given
-from minicaps.nn.checks import inside, one_of, sizes, switch, whole, within
+from minicaps.nn.batches import Samples
+from minicaps.nn.checks import inside, one_of, sizes, switch, within
 from minicaps.nn.containers import Sequential
 from minicaps.nn.layer import Cache, Grads
 from minicaps.nn.losses import Losses, SquaredError, target_table
-from minicaps.nn.model import Model
 from minicaps.nn.random import Seed, generator
+from minicaps.nn.settings import OfParts, warn_if_given
 from minicaps.nn.windows import Size
-from minicaps.training.batches import Samples
 
 
 class CapsNetCache(NamedTuple):
@@ -32,7 +31,7 @@ class CapsNetCache(NamedTuple):
     reconstruction: Cache = None
 
 
-class CapsNet(Model):
+class CapsNet(CapsuleModel):
     """Convolution, primary capsules and routing, with the margin loss and a decoder. The defaults are the paper's.
 
     `forward` gives the class capsules v (B, classes, dimensions). `hidden_capsules` stacks more routed layers, each
@@ -41,9 +40,10 @@ class CapsNet(Model):
     """
 
     _beside_chain = ("length", "loss", "mask", "decoder", "reconstruction")
-    iterations, leaky = PassedOn(whole, to=ROUTED), PassedOn(switch, to=ROUTED)
-    gradient = PassedOn[str](one_of, *GRADIENTS, to=ROUTED)
-    reconstruction_weight = PassedOn(within, 0, to=("reconstruction",), called="weight")
+    _fixed = (*CapsuleModel._fixed, "padding", "hidden_capsules", "decoder")
+    gradient, leaky = OfParts[str](one_of, *GRADIENTS, at=ROUTED), OfParts(switch, at=ROUTED)
+    padding = OfParts[Size | str](at=("conv",))
+    reconstruction_weight = OfParts(within, 0, at=("reconstruction",), called="weight")
 
     def __init__(
         self, input_shape: tuple[int, ...] = (28, 28, 1), classes: int = 10, *,
@@ -54,7 +54,7 @@ class CapsNet(Model):
         decoder: Sequence[int] | None = (512, 1024), reconstruction_weight: float = 0.0005, method: str = "auto",
         seed: Seed = 0,
     ) -> None:
-        self.input_shape, self.classes = sizes("input_shape", input_shape, 3), whole("classes", classes)
+        self.input_shape, self.classes = sizes("input_shape", input_shape, 3), classes
         self.maps, self.kernel, self.stride, self.padding = maps, kernel, stride, padding
         self.primary_types, self.primary_dimensions = primary_types, primary_dimensions
         self.primary_kernel, self.primary_stride, self.primary_padding = primary_kernel, primary_stride, primary_padding
@@ -64,7 +64,7 @@ class CapsNet(Model):
 
         rng = generator(seed)
         layers = encoder_layers(
-            self.input_shape, [*hidden_capsules, (classes, dimensions)], "relu", method, rng,
+            self.input_shape, [*hidden_capsules, (classes, dimensions)], "relu", rng,
             conv={"outputs": maps, "kernel": kernel, "stride": stride, "padding": padding},
             primary={"types": primary_types, "dimensions": primary_dimensions, "kernel": primary_kernel,
                      "stride": primary_stride, "padding": primary_padding},
@@ -103,7 +103,8 @@ class CapsNet(Model):
             dmasked = self._back_through("decoder", dpicture, cache.decoder, grads)
             dv_decoder, _ = self._back_through("mask", dmasked, cache.mask, grads)
             dv = dv + dv_decoder                                      # v feeds both losses
-        return self._back_through_chain(dv, cache.encoder, grads)
+        _, of_encoder = self.backward(dv, cache.encoder)
+        return self._added(of_encoder | grads)
 
     def scores(self, v: Array) -> Array:
         """The capsules' lengths. Each is below 1; they do not sum to 1."""

@@ -14,17 +14,17 @@ class Iteration(NamedTuple):
     squash: NormCache
 
 
-def couple(b: Array, leaky: bool, axis: int = -1) -> Array:
+def couple(b: Array, leaky: bool) -> Array:
     """c = softmax of the logits over the outputs j. Leaky routing adds a logit fixed at 0, and drops its share."""
     xp = array_module(b)
-    top = b.max(axis=axis, keepdims=True)
+    top = b.max(axis=-1, keepdims=True)
     if leaky:
         top = xp.maximum(top, 0)
     c = xp.exp(b - top)
-    c /= c.sum(axis=axis, keepdims=True) + (xp.exp(-top) if leaky else 0)
+    c /= c.sum(axis=-1, keepdims=True) + (xp.exp(-top) if leaky else 0)
     return c
 
 
-def couple_backward(dc: Array, c: Array, axis: int = -1) -> Array:
+def couple_backward(dc: Array, c: Array) -> Array:
     """Softmax's backward pass. The leak's share goes nowhere, so its dc is 0 and the formula is the same."""
-    return c * (dc - (c * dc).sum(axis=axis, keepdims=True))
+    return c * (dc - (c * dc).sum(axis=-1, keepdims=True))

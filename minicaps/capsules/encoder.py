@@ -8,21 +8,40 @@ import numpy as np
 from minicaps.capsules.primary import PrimaryCapsules
 from minicaps.capsules.routing import RoutedCapsules
 from minicaps.nn.activations import activation_named
-from minicaps.nn.checks import ShapeError, inside, sizes
+from minicaps.nn.checks import ShapeError, inside, sizes, whole
 from minicaps.nn.convolution import Conv2D
 from minicaps.nn.layer import Layer
-from minicaps.training.memory import require_weights
+from minicaps.nn.memory import require_weights
+from minicaps.nn.model import Classes, Model
+from minicaps.nn.settings import OfParts
+from minicaps.nn.windows import Size
 
 ROUTED = ("hidden*", "routing")  # the names of the routed layers
 
 
+class CapsuleModel(Model):
+    """The arguments that both forms have. Each is read from the part that it built."""
+
+    classes, iterations = Classes(whole), OfParts(whole, at=ROUTED)
+    maps, dimensions = OfParts[int](at=("conv",), called="outputs"), OfParts[int](at=("routing",))
+    kernel, stride = OfParts[Size](at=("conv",)), OfParts[Size](at=("conv",))
+    primary_types, primary_dimensions, primary_kernel, primary_stride, primary_padding = (
+        OfParts[Any](at=("primary",), called=name) for name in ("types", "dimensions", "kernel", "stride", "padding")
+    )
+    routing_bias = OfParts[bool](at=("routing",), called="bias")
+    _fixed: tuple[str, ...] = (
+        "input_shape", "classes", "maps", "kernel", "stride", "primary_types", "primary_dimensions", "primary_kernel",
+        "primary_stride", "primary_padding", "dimensions", "routing_bias",
+    )
+
+
 def encoder_layers(
-    input_shape: tuple[int, ...], routed: Sequence[tuple[int, int]], activation: str | None, method: str,
-    rng: np.random.Generator, conv: dict[str, Any], primary: dict[str, Any], routing: dict[str, Any],
+    input_shape: tuple[int, ...], routed: Sequence[tuple[int, int]], activation: str | None, rng: np.random.Generator,
+    conv: dict[str, Any], primary: dict[str, Any], routing: dict[str, Any],
 ) -> dict[str, Layer]:
     """Convolution, activation, primary capsules, and a routed layer for each shape in `routed`."""
-    first = Conv2D(input_shape[2], **conv, method="plain" if method == "plain" else "auto", seed=rng)
-    second = PrimaryCapsules(first.outputs, **primary, method=method, seed=rng)
+    first = Conv2D(input_shape[2], **conv, seed=rng)
+    second = PrimaryCapsules(first.outputs, **primary, seed=rng)
     layers = {"conv": first, "activation": activation_named(activation), "primary": second}
     shape = _primary_shape(input_shape, first, second)
     require_weights(
@@ -32,9 +51,9 @@ def encoder_layers(
     )
     for depth, outputs in enumerate(routed[:-1]):
         # Squash squares a short capsule's length, so a stack must start with long ones.
-        layers[f"hidden{depth}"] = RoutedCapsules(shape, outputs, **routing, gain=2.0, method=method, seed=rng)
+        layers[f"hidden{depth}"] = RoutedCapsules(shape, outputs, **routing, gain=2.0, seed=rng)
         shape = outputs
-    return layers | {"routing": RoutedCapsules(shape, routed[-1], **routing, method=method, seed=rng)}
+    return layers | {"routing": RoutedCapsules(shape, routed[-1], **routing, seed=rng)}
 
 
 def _primary_shape(input_shape: tuple[int, ...], conv: Conv2D, primary: PrimaryCapsules) -> tuple[int, int]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import number
 from minicaps.nn.layer import Grads
 from minicaps.nn.losses import Loss, target_table
+from minicaps.nn.settings import Setting
 
 
 class MarginCache(NamedTuple):

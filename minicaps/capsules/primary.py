@@ -6,11 +6,11 @@ from typing import NamedTuple
 from minicaps.backend import Array
 from minicaps.capsules.squash import NormCache, Squash
 from minicaps.nn.activations import ACTIVATIONS, activation_named
-from minicaps.nn.bookkeeping.settings import Setting, warn_if_given
 from minicaps.nn.checks import number, one_of, whole
-from minicaps.nn.convolution import Conv2D, ConvCache
+from minicaps.nn.convolution import FIXED, Conv2D, ConvCache
 from minicaps.nn.layer import Cache, Grads
 from minicaps.nn.random import Seed
+from minicaps.nn.settings import Setting, warn_if_given
 from minicaps.nn.windows import Size
 
 
@@ -30,6 +30,7 @@ class PrimaryCapsules(Conv2D):
 
     activation = Setting[str | None](one_of, *ACTIVATIONS)
     slope = Setting(number, default=0.01)
+    _fixed = (*FIXED, "types", "dimensions")
 
     def __init__(
         self, inputs: int, types: int = 32, dimensions: int = 8, kernel: Size = 9, stride: Size = 2,

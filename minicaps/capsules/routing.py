@@ -8,11 +8,10 @@ import numpy as np
 from minicaps.backend import Array, array_module
 from minicaps.capsules.coupling import Iteration, couple, couple_backward
 from minicaps.capsules.squash import Squash
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import expect_shape, one_of, sizes, switch, whole, within
 from minicaps.nn.layer import Grads, Layer
 from minicaps.nn.random import Seed, normal
-from minicaps.nn.seam import Method, seam
+from minicaps.nn.settings import Setting, method_setting
 
 GRADIENTS = ("exact", "stopped")
 
@@ -53,17 +52,17 @@ def route_backward(dv: Array, W: Array, cache: RoutingCache, exact: bool) -> tup
     return xp.einsum("ijdk,bijd->bik", W, du_hat), xp.einsum("bijd,bik->ijdk", du_hat, u), dbias
 
 
-@seam(forward="routing.forward")
 class RoutedCapsules(Layer):
     """(B, I, K) -> (B, J, D) by routing by agreement, for `inputs=(I, K)` and `outputs=(J, D)`.
 
     `gradient="exact"` goes back through every iteration; `"stopped"` treats the couplings as constants. `leaky` adds
-    an output that takes unclaimed votes, and `bias` a learned term in s_j. `method` is `"plain"`, `"fast"` or
-    `"auto"`. `gain` scales the random start of W, so that a sum of votes begins about `gain` times as long as an
-    input capsule. Derived in tutorials/12_routing_forward.py and tutorials/13_routing_backward.py.
+    an output that takes unclaimed votes, and `bias` a learned term in s_j. `method` is for `accelerated`. `gain`
+    scales the random start of W, so that a sum of votes begins about `gain` times as long as an input capsule.
+    Derived in tutorials/12_routing_forward.py and tutorials/13_routing_backward.py.
     """
 
-    iterations, gradient, leaky, method = Setting(whole), Setting[str](one_of, *GRADIENTS), Setting(switch), Method()
+    iterations, gradient, leaky = Setting(whole), Setting[str](one_of, *GRADIENTS), Setting(switch)
+    method, _fixed = method_setting(), ("inputs", "outputs", "bias", "gain")
 
     def __init__(
         self, inputs: tuple[int, int], outputs: tuple[int, int], iterations: int = 3, *, gradient: str = "exact",
@@ -96,6 +95,11 @@ class RoutedCapsules(Layer):
             return Squash()(xp.einsum("bij,bijd->bjd", cache.iterations[-1].c, u_hat) + self.params.get("bias", 0))
 
         return with_frozen_couplings
+
+    @property
+    def dimensions(self) -> int:
+        """D, of an output capsule."""
+        return self.outputs[1]
 
     def couplings(self, u: Array) -> Array:
         """c in every iteration: (iterations, B, I, J)."""

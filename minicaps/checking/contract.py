@@ -8,8 +8,7 @@ import numpy as np
 
 from minicaps.checking.errors import BackwardError, UncheckableError, no_output
 from minicaps.checking.nested import flat, is_float, leaves, outputs, shaped_like
-from minicaps.checking.subject import Foreign, ModelSubject, Subject
-from minicaps.nn.bookkeeping.first_layer import grads_without_dx
+from minicaps.checking.subject import Foreign, Subject
 from minicaps.nn.layer import Layer
 
 
@@ -75,16 +74,6 @@ def inconsistencies(subject: Subject, rng: np.random.Generator) -> Iterator[Faul
             "a second backward pass gives another answer, so it adds into an array that outlives the call. Start from "
             "zeros each time."
         ))
-
-
-def shortcuts(subject: Subject, rng: np.random.Generator) -> Iterator[Fault]:
-    """`param_grads` must agree with `backward`."""
-    if type(subject.layer).param_grads is not Layer.param_grads and not isinstance(subject, ModelSubject):
-        upstream = subject.upstream(subject.forward()[0], rng)
-        first, (y, cache) = subject.gradients(upstream), subject.forward()
-        shortcut = subject.live._added(grads_without_dx(subject.live, shaped_like(y, upstream), cache))
-        for name in _differing(shortcut, first):
-            yield Fault(name, "shortcut", "param_grads and backward give different gradients; training uses either.")
 
 
 def malformed(subject: Subject, name: str, gradient: np.ndarray | None) -> Fault | None:

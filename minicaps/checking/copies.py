@@ -17,9 +17,8 @@ from numpy.typing import DTypeLike
 from minicaps.backend import to_host
 from minicaps.checking.errors import UncheckableError
 from minicaps.checking.nested import is_array
-from minicaps.nn.bookkeeping.origin import is_ours
-from minicaps.nn.bookkeeping.ties import converted
 from minicaps.nn.layer import Layer
+from minicaps.nn.ties import converted
 
 
 def host_copy(layer: Layer, dtype: DTypeLike | None) -> Any:
@@ -55,7 +54,7 @@ def own_copy(x: Any, dtype: DTypeLike | None) -> Any:
 @contextmanager
 def intercept(layers: Iterable[tuple[str, Layer]], method: str, hook: Callable[..., Any]) -> Iterator[None]:
     """For a while, send calls of each layer's `method` to `hook(path, layer, original, *arguments)`."""
-    before = {id(layer): (path, layer, vars(layer).get(method)) for path, layer in reversed(list(layers))}
+    before = {id(vars(layer)): (path, layer, vars(layer).get(method)) for path, layer in reversed(list(layers))}
     for path, layer, _ in before.values():
         vars(layer)[method] = _hooked(partial(hook, path, layer), getattr(layer, method))
     try:
@@ -68,12 +67,7 @@ def intercept(layers: Iterable[tuple[str, Layer]], method: str, hook: Callable[.
 
 
 def _hooked(hook: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    """A layer that is only watched must take the path that it takes in training, which an override would close."""
-
-    def watched(*arguments: Any, **named: Any) -> Any:
-        return hook(partial(original, **named), *arguments)
-
-    return watched if is_ours(original) else partial(watched)
+    return lambda *arguments, **named: hook(partial(original, **named), *arguments)
 
 
 @contextmanager

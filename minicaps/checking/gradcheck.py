@@ -18,9 +18,9 @@ from minicaps.checking.readings import Reading
 from minicaps.checking.report import Note, Report, Result
 from minicaps.checking.subject import Foreign, ModelSubject, Subject
 from minicaps.checking.torch_function import TorchFunction, as_numpy, function_class, is_tensor
-from minicaps.nn.bookkeeping.parts import join
 from minicaps.nn.checks import check_finite
 from minicaps.nn.layer import Layer
+from minicaps.nn.parts import join
 
 
 def gradcheck(layer: Any, x: Any, labels: Any = None, *, seed: int = 0, detached: Collection[int] = ()) -> Report:
@@ -121,7 +121,7 @@ def _check(layer: Layer, x: Any, labels: Any, seed: int, detached: Collection[in
                 )
         elif not path:
             LayerCheck(root.again() if part.children else root, path, report, rng, explain).run()
-        elif id(part) in calls and (subject := Subject(part, *calls.pop(id(part)))).arrays:
+        elif id(vars(part)) in calls and (subject := Subject(part, *calls.pop(id(vars(part))))).arrays:
             LayerCheck(subject, path, report, rng, explain).run()
 
     with _guarded(report, getattr(layer, "title", type(layer).__name__)), _undisturbed(layer):
@@ -190,7 +190,7 @@ def _calls(root: Subject) -> dict[int, tuple[Any, ...]]:
 
     def record(path: str, layer: Layer, forward: Callable[..., Any], x: Any, *extra: Any) -> Any:
         copies = (np.copy(part) if isinstance(part, np.ndarray) else part for part in leaves(x))
-        calls.setdefault(id(layer), (rebuilt(x, copies), extra))
+        calls.setdefault(id(vars(layer)), (rebuilt(x, copies), extra))
         return forward(x, *extra)
 
     if root.layer.children:

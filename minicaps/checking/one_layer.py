@@ -57,9 +57,6 @@ class LayerCheck:
             self.subject.detached = [*self.subject.detached, place]
             self._note("detached", omissions.of_detached(place))
         self._compare()
-        for fault in [fault for fault in contract.shortcuts(self.subject, self.rng) if fault.name not in self.failed]:
-            self.report.results[start:] = [r for r in self.report.results[start:] if r.name != fault.name]
-            self._fail(fault)
         order = list(self.subject.arrays)
         self.report.results[start:] = sorted(self.report.results[start:], key=lambda r: [*order, r.name].index(r.name))
         values_are_right = len(self.report.failures) == failures

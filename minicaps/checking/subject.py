@@ -11,10 +11,10 @@ from minicaps.checking.copies import Replay, host_copy, intercept, own_copy
 from minicaps.checking.differences import typical_size
 from minicaps.checking.errors import BackwardError, ContractError, UncheckableError
 from minicaps.checking.nested import flat, is_float, leaves, named, outputs, parts, rebuilt, shaped_like
-from minicaps.nn.bookkeeping.ties import ties_in
+from minicaps.nn.batches import reads_indices
 from minicaps.nn.layer import Layer
 from minicaps.nn.model import Model
-from minicaps.training.admission import kept_whole
+from minicaps.nn.ties import added, ties_in
 
 
 class Foreign(Layer):
@@ -23,13 +23,15 @@ class Foreign(Layer):
     Its input is a flat tuple. A gradient of None is left out on purpose, and one of `...` was forgotten.
     """
 
-    _adopts_attributes = False
-
     title: str
     input_names: list[str]
     keeps_state = False
     takes_upstream = True
     unchecked: Sequence[str] = ()  # numbers that got a gradient in the last backward pass, but cannot be nudged
+
+    @property  # type: ignore[misc]
+    def children(self) -> dict[str, Layer]:
+        return {}
 
 
 class Subject:
@@ -169,7 +171,7 @@ class Subject:
 
     def _with_ties_added(self, grads: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
-            return self.layer._added(grads)
+            return added(grads, ties_in(self.layer._every("params")))
         except (ValueError, TypeError, AttributeError) as error:
             raise ContractError(f"the gradients of a tied array cannot be added: {error}") from None
 
@@ -204,12 +206,8 @@ class ModelSubject(Subject):
     """A model's total loss as a function of its parameters. `extra` holds the labels."""
 
     def _cast_integers(self) -> None:
-        if any(map(_is_integer, self.inputs.values())):
-            whole = kept_whole(self.layer, rebuilt(self._pattern, map(np.atleast_1d, self.inputs.values())))
-            self.inputs = {
-                name: np.array(x, self.dtype) if _is_integer(x) and place not in whole else x
-                for place, (name, x) in enumerate(self.inputs.items())
-            }
+        if not reads_indices(self.layer):
+            self.inputs = {name: np.array(x, self.dtype) if _is_integer(x) else x for name, x in self.inputs.items()}
         self.fixed = set(self.inputs)  # `loss_and_grads` gives no dx
 
     def _has_two_passes(self) -> bool:

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import NoReturn
 
 from minicaps import DeviceError, DivergedError, TooLargeError, __version__
@@ -29,9 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no ∂, nor every label's script
         sys.stdout.reconfigure(errors="backslashreplace")
     args = parser.parse_args(arguments)
+    say_once = cache(lambda text: print(f"warning: {text}", file=sys.stderr))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: say_once(str(message))
             warnings.filterwarnings("ignore", "Glyph .* missing")  # a class name in a script that the font lacks
             warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we check the memory instead
             return args.run(args)

@@ -22,6 +22,9 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
     def routed(**options: Any) -> tuple[Any, ...]:
         return mc.RoutedCapsules((6, 5), (3, 4), gain=2, seed=rng, **options), x(2, 6, 5)
 
+    def fast(layer: mc.Layer, x: np.ndarray) -> tuple[Any, ...]:
+        return mc.accelerated(layer), x
+
     def orthogonal(**options: Any) -> mc.OrthogonalCNN:
         return mc.OrthogonalCNN((7, 2), 4, seed=rng, **options)
 
@@ -33,7 +36,7 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
         "dense": lambda: (mc.Dense(5, 4, seed=rng), x(3, 5)),
         "conv1d": lambda: (mc.Conv1D(3, 4, 3, 2, "same", seed=rng), x(2, 7, 3)),
         "conv2d": lambda: (mc.Conv2D(4, 6, (3, 2), 2, 1, groups=2, seed=rng), x(2, 5, 7, 4)),
-        "fast-conv2d": lambda: (mc.Conv2D(3, 4, (3, 2), (1, 2), method="fast", seed=rng), x(2, 6, 5, 3)),
+        "fast-conv2d": lambda: fast(mc.Conv2D(3, 4, (3, 2), (1, 2), method="fast", seed=rng), x(2, 6, 5, 3)),
         "max-pool1d": lambda: (mc.MaxPool1D(3, 2), x(2, 7, 3)),
         "max-pool2d": lambda: (mc.MaxPool2D(3, 2, round_up=True), x(2, 6, 5, 3)),
         "average-pool1d": lambda: (mc.AveragePool1D(3, 2, 1), x(2, 7, 3)),
@@ -65,7 +68,7 @@ def built_in_cases(seed: int = 0) -> dict[str, Callable[[], tuple[Any, ...]]]:
         "routed-capsules": routed,
         "stopped-routing": lambda: routed(gradient="stopped"),
         "leaky-routing": lambda: routed(leaky=True, bias=True),
-        "fast-routing": lambda: routed(method="fast"),
+        "fast-routing": lambda: fast(*routed(method="fast")),
         "margin-loss": lambda: (mc.MarginLoss(), unit(3, 4), labels),
         "mask": lambda: (mc.Mask(), (x(3, 4, 2), labels)),
         "capsnet": lambda: (mc.CapsNet((7, 6, 1), 4, decoder=(6,), **capsnet), unit(3, 7, 6, 1), labels),

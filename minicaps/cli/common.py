@@ -71,7 +71,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_plain(parser: argparse.ArgumentParser, also: str = "") -> None:
-    parser.add_argument("--plain", action="store_true", help=f"run only the plain code, with no fast path{also}")
+    parser.add_argument("--plain", action="store_true", help=f"run the plain passes, not the accelerated ones{also}")
 
 
 def save_figure(path: Path, draw: str, *arguments: Any) -> None:

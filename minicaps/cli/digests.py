@@ -51,5 +51,5 @@ def of_whole(samples: list[bytes]) -> str:
 
 
 def of_labels(data: mc.Dataset) -> int:
-    """All that the first release kept of its data."""
+    """By this, a model whose digests were deleted still knows its training data."""
     return zlib.crc32(np.concatenate([data.labels_train, data.labels_test]).astype(np.int64).tobytes())

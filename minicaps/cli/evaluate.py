@@ -12,6 +12,7 @@ from minicaps.cli.common import add_data, add_device, add_plain, format_scores, 
 from minicaps.cli.inputs import check_range, conformed, load_model, stored_layout
 from minicaps.data.dataset import subset
 from minicaps.data.reading import listed, warn
+from minicaps.training.progress import passes_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
     total, unit = len(data.x_train) + len(data.x_test), "rows" if x.ndim == 2 else "samples"
     which = f"all {total:,} {unit}" if len(x) == total else f"{len(x):,} of its {total:,} {unit}"
     named = f", rows {listed(sorted(rows), 300)}" if rows and len(x) < total else ""
+    print(f"{args.model}: {passes_of(model)}", file=sys.stderr)
     print(f"{args.data} {why}: scoring {which}{named}", file=sys.stderr)
     print(format_scores({f"test_{name}": score for name, score in scores.items()}))
     return 0

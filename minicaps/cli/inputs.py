@@ -37,13 +37,12 @@ def load_model(path: str, device: str, plain: bool) -> mc.Model:
     model = mc.load(Path(path, MODEL) if Path(path, MODEL).is_file() else path)
     if not isinstance(model, mc.Model):
         raise ValueError(f"{path} holds a {type(model).__name__} with no loss; save a Model to use it here")
-    if plain:
-        model.method = "plain"
-    return model.to(device)
+    model.method = "plain" if plain else model.method
+    return mc.accelerated(model.to(device))
 
 
 def stored_layout(model: mc.Model) -> dict[str, Any]:
-    """With what the layouts of the first release lack."""
+    """A model that was saved from Python has no layout, but may have classes and a shape."""
     known = {"classes": model.metadata.get("classes"), "shape": model.input_shape and list(model.input_shape)}
     return model.metadata.get("layout", {}) | {key: value for key, value in known.items() if value}
 

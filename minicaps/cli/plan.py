@@ -12,9 +12,9 @@ from minicaps.cli.launchers import launched_world
 from minicaps.data.dataset import SampleSet
 from minicaps.data.stored import StoredSamples
 from minicaps.fine_tuning import Fit, Stage, in_two_stages
+from minicaps.nn.batches import batch_indices
 from minicaps.recipes import Recipe
-from minicaps.training.batches import batch_indices
-from minicaps.training.loop import History
+from minicaps.training.progress import History
 
 
 class Plan(NamedTuple):

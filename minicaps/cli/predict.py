@@ -20,12 +20,11 @@ from minicaps.data.ink import Marks, read_mark
 from minicaps.data.loading import refuse_other_formats
 from minicaps.data.npz import read_samples
 from minicaps.data.picture_sets import picture_files
-from minicaps.data.pictures import SUFFIXES, UNREADABLE
 from minicaps.data.reading import Reading, warn
 from minicaps.data.tables import read_rows
 from minicaps.files import write_atomically
-from minicaps.nn.checks import check_scores
-from minicaps.training.targets import gives_labels
+from minicaps.nn.checks import check_scores, numbered
+from minicaps.pictures import SUFFIXES, UNREADABLE
 
 _ONE_LINE = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
 _ARRAYS, _TABLES = (".npz", ".npy"), (".csv", ".tsv", *WORKBOOKS)
@@ -61,8 +60,11 @@ def run(args: argparse.Namespace) -> int:
             names, x = _samples(model, path, reading)
         with np.errstate(all="ignore"):
             outputs = model.predict_scores(x)
-        check_scores(outputs, names)
-        is_classifier = classes or gives_labels(model, outputs)
+        with numbered(names):
+            check_scores(outputs)
+        if classes and len(classes) != outputs.shape[-1]:
+            raise ValueError(f"{args.model} names {len(classes)} classes, and has {outputs.shape[-1]} outputs")
+        is_classifier = classes or model.classifies
         for name, scores in zip(names, outputs, strict=True):
             label = str(classes[scores.argmax()] if classes else scores.argmax())
             fields = (label, f"{scores.max():.4f}") if is_classifier else (f"{value:.6g}" for value in scores.ravel())

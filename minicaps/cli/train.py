@@ -23,10 +23,9 @@ from minicaps.data.picture_sets import check_pictures
 from minicaps.data.reading import warn
 from minicaps.files import write_atomically
 from minicaps.nn.checks import NotFiniteError
+from minicaps.nn.memory import require
 from minicaps.training import saving
-from minicaps.training.cores import own_cores
 from minicaps.training.guard import has_exploded
-from minicaps.training.memory import require
 from minicaps.training.team import Team, World
 
 # Each has DEFAULT_DATA, add_arguments(parser), plan(args, data) and report(args, model, x_test, data).
@@ -82,16 +81,17 @@ def _run(args: argparse.Namespace, team: Team, world: World) -> None:
 
 
 def _train(args: argparse.Namespace, team: Team, world: World) -> dict[str, float]:
-    team.meet("data")  # loading is long, so hear of a failure first
+    team.gather(None, "the data")  # loading is long, so hear of a failure first
     with nullcontext() if team.is_leader else warnings.catch_warnings(action="ignore"):
         data, split = _checked_data(args, team)
     trained_on = _training_and_validation(data, args)
     train, test = (digests.digests(x, labels, data.classes) for x, labels in (data[:2], data[2:4]))
     repeated = sum(map(set(train).__contains__, test))
     args.out.mkdir(parents=True, exist_ok=True)
-    with own_cores(team):  # a plan may run a backbone over all the pictures
-        plan = args.method.plan(args, trained_on)
+    plan = args.method.plan(args, trained_on)
     model = plan.model.to(args.device)
+    if args.plain:  # a table's model is inside another
+        model.method = plan.learner.method = "plain"
     remember(model, data, plan.format)
     samples = digests.packed(train, test, before=model.metadata.get("samples", {}))
     model.metadata.update(method=args.name, split=split, samples=samples)
@@ -111,7 +111,7 @@ def _train(args: argparse.Namespace, team: Team, world: World) -> dict[str, floa
             warn(f"--limit {args.limit} has no effect: the training part has {len(data.x_train):,} samples")
         show(record["read"])
         print(f"{record['parameters']:,} parameters, {record['train_samples']:,} training samples", file=sys.stderr)
-    team.meet("training")
+    team.gather(None, "training")
     record |= plan.train(partial(_fit, args, model, team, world), args.steps)
     return _write_results(args, model, data, record) if team.is_leader else {}
 
@@ -208,7 +208,7 @@ def _write_results(
     mc.save(model.eval(), args.out / MODEL)
     scores = {f"test_{k}": v for k, v in mc.evaluate(model, data.x_test, data.labels_test, per_class=True).items()}
     _write_json(args.out / METRICS, scores | record)  # before any figure is drawn
-    x = data.x_test
+    x, model = data.x_test, mc.accelerated(model)
     if isinstance(model, mc.TableModel):
         x = model.map_batches(model.prepare, x)
         model = model.model

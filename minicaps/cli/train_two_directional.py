@@ -14,12 +14,11 @@ from minicaps.cli.common import add_plain, at_least, save_figure
 from minicaps.cli.plan import Plan, computed_once, follow, given, tell
 from minicaps.cli.run_folder import CHECKPOINT
 from minicaps.data.dataset import SampleSet
-from minicaps.data.pictures import opened
 from minicaps.files import FilePath
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.training import saving
+from minicaps.pictures import opened
+from minicaps.training import saving, upgrade
+from minicaps.training.continued import is_saved_model, saved_network, take_over
 from minicaps.two_directional.backbones import BACKBONES
-from minicaps.two_directional.continued import is_saved_model, saved_network, take_over
 from minicaps.two_directional.network import HEADS
 from minicaps.two_directional.starts import STARTS
 
@@ -93,7 +92,7 @@ def plan(args: argparse.Namespace, data: mc.Dataset) -> Plan:
 
 def _on_photographs(args: argparse.Namespace, data: mc.Dataset, model: mc.TwoDirectionalCNN, way: str | None) -> Plan:
     length, is_random, first = (args.epochs, args.batch_size, args.rate), args.weights == "random", None
-    feature_maps = partial(computed_once, model.feature_maps, args, title="feature maps")
+    feature_maps = partial(computed_once, mc.accelerated(model).feature_maps, args, title="feature maps")
     if args.fine_tune:
         model.metadata["head_epochs"] = args.head_epochs  # for --resume to compare
     if way == "staged":
@@ -159,13 +158,9 @@ def _go_on(
 
 
 def _way_and_start(args: argparse.Namespace) -> tuple[str | None, str]:
-    """The first release had no stages and no pooling start, and its runs must resume under their old commands."""
     way, start = args.fine_tune, "average" if args.fine_tune == "paper" else "pooling"
     if args.resume and (checkpoint := args.out / CHECKPOINT).exists():
-        if way and saving.read(checkpoint).record.get("run", {}).get("optimizer") == "SGD":
-            way = "paper"
-        if any(getattr(part, "start", None) == "average" for _, part in mc.load(checkpoint).walk()):
-            start = "average"
+        return upgrade.way_and_start(saving.read(checkpoint).record, way, start)
     return way, start
 
 
@@ -177,8 +172,7 @@ def _measure_norms(model: mc.TwoDirectionalCNN, x: SampleSet) -> None:
     usual = norms[0].momentum
     for norm in norms:
         norm.momentum = 1
-    with mode(model, training=True):
-        model["backbone"](model.batch(x, np.unique(np.linspace(0, len(x) - 1, 8).astype(int))))
+    mc.accelerated(model)["backbone"](model.batch(x, np.unique(np.linspace(0, len(x) - 1, 8).astype(int))))
     for norm in norms:
         norm.momentum = usual
 

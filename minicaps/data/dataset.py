@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minicaps.data.pictures import PictureFiles, PictureFormat
+from minicaps.pictures import PictureFiles, PictureFormat
 
 
 class SampleSet(Protocol):

@@ -7,8 +7,8 @@ import numpy as np
 
 from minicaps.data.dataset import Dataset, class_indices, split
 from minicaps.data.picture_sets import picture_files
-from minicaps.data.pictures import SUFFIXES, UNREADABLE
 from minicaps.data.reading import Reading, as_seen, listed, places_of, warn
+from minicaps.pictures import SUFFIXES, UNREADABLE
 
 _TRAIN, _TEST = ("train", "training"), ("test", "testing", "val", "valid", "validation", "dev", "eval")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "@eadir")

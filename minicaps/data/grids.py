@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from minicaps.data.numerals import count_numbers
 from minicaps.data.reading import Reading, listed, places_of
-from minicaps.training.memory import require
+from minicaps.nn.memory import require
 
 WORKBOOKS = (".xlsx", ".xlsm")
 ROWS_TO_JUDGE = 100

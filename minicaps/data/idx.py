@@ -46,7 +46,7 @@ def load_idx_folder(folder: Path, reading: Reading, classes: tuple[str, ...] | N
     (train, labels_train), (test, labels_test) = _part(folder, "train"), _part(folder, "t10k|test")
     are_bytes = train.dtype.kind != "f" and 1 < max(train.max(), test.max()) <= 255
     usual = 255 if are_bytes else None
-    if reading.earlier and not {"kind", "white"} & reading.earlier.keys():  # as the first release read them
+    if reading.earlier and not {"kind", "white"} & reading.earlier.keys():  # a model that states no white
         usual = 1 if train.dtype.kind == "f" else 255
     x, layout = as_samples(folder, [train, test], reading, "idx", usual)
     names = classes or tuple(str(label) for label in range(max(labels_train.max(), labels_test.max()) + 1))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minicaps.data.pictures import upright
 from minicaps.files import FilePath
+from minicaps.pictures import upright
 
 _WORKING_SIDE = 640
 _FAINTEST_INK = 0.08  # as a share of the paper's brightness

@@ -11,10 +11,10 @@ from minicaps.data.grids import WORKBOOKS
 from minicaps.data.idx import idx_files, load_idx_folder
 from minicaps.data.named import NAMED
 from minicaps.data.npz import load_npz
-from minicaps.data.pictures import SUFFIXES, UNREADABLE
 from minicaps.data.reading import Reading
 from minicaps.data.tables import load_table
 from minicaps.files import FilePath
+from minicaps.pictures import SUFFIXES, UNREADABLE
 
 _NOT_READ = {
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "is an archive. Unpack it, and name what it held.",

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from minicaps.data.pictures import PictureFiles, PictureFormat, deep_values, is_deep, opened
 from minicaps.data.pixels import Span, decided_white, warn_if_dark
 from minicaps.data.reading import Reading, listed, warn
+from minicaps.pictures import PictureFiles, PictureFormat, deep_values, is_deep, opened
 
 _LARGEST_KEPT, _DEFAULT_SIDE = 40, 32
 _NEARLY_BLACK = 16

@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaps.data.reading import Reading, warn
 from minicaps.nn.checks import check_finite
-from minicaps.training.memory import require
+from minicaps.nn.memory import require
 
 _WHITES = (16, 255, 4095, 65535)  # scikit-learn's digits reach 16
 _LARGEST_STANDARDIZED = 50

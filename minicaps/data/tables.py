@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from minicaps.data.cells import LABEL_NAMES, Cells, read_cells
+from minicaps.data.columns import read_numbers
 from minicaps.data.dataset import Dataset, split
 from minicaps.data.doubts import check_features
-from minicaps.data.numerals import is_missing, is_number, read_numbers
+from minicaps.data.numerals import is_missing, is_number
 from minicaps.data.reading import Reading, listed, loosely, warn
 from minicaps.data.roles import find_label, is_index, read_labels
 

@@ -11,9 +11,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from minicaps.fast.swapping import accelerated
 from minicaps.nn.checks import check_scores
 from minicaps.nn.table_model import TableModel
 from minicaps.recipes import Recipe
+from minicaps.training import saving, upgrade
+from minicaps.training.descriptions import can_be_built
 from minicaps.training.loop import fit
 
 RandomState: TypeAlias = int | np.random.RandomState | None
@@ -55,7 +58,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """(N, classes), in the order of `classes_`. Each row sums to 1."""
         x = self._checked(X)
-        scores = self.model_.predict_scores(x) + np.finfo(float).tiny
+        scores = accelerated(self.model_).predict_scores(x) + np.finfo(float).tiny
         check_scores(scores)
         return scores / scores.sum(axis=1, keepdims=True)
 
@@ -64,7 +67,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):
 
     def _read_out(self, X: ArrayLike, read: Callable[[Any, np.ndarray], Any]) -> Any:
         """`read(network, x)`, for the network inside any table scaling."""
-        x, model = self._checked(X), self.model_
+        x, model = self._checked(X), accelerated(self.model_)
         return read(model.model, model.prepare(x)) if isinstance(model, TableModel) else read(model, x)
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
@@ -83,6 +86,18 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"expected images (H, W) or (H, W, C), and cannot read samples {X.shape[1:]} as {shape}")
         low, high = self.pixel_range_
         return (X.reshape(len(X), *shape[:2], -1) - low) / (high - low or 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model goes as the bytes of a model file, which name no module. One with a user's layer cannot."""
+        state = dict(super().__getstate__())
+        if "model_" in state and can_be_built(state["model_"]):
+            state["model_"] = saving.as_bytes(state["model_"])
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state.get("model_"), bytes):
+            state = state | {"model_": saving.from_bytes(state["model_"])}
+        super().__setstate__(upgrade.estimator(type(self), state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -20,9 +20,6 @@ class CapsNetClassifier(NetworkClassifier):
     With `form="dl4j"` it is a `DL4JCapsNet`, and a `slope` puts a leaky ReLU ahead of its primary capsules' squash.
     """
 
-    form: str = "paper"  # these two, for pickles of the first release
-    slope: float | None = None
-
     def __init__(
         self, *, iterations: int = 3, gradient: str = "exact", form: str = "paper", slope: float | None = None,
         network: Mapping[str, Any] | None = None,

@@ -11,24 +11,17 @@ from functools import cache
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-from minicaps.exercises.catalogue import Known, catalogue
+from minicaps.exercises.catalogue import Known
 from minicaps.exercises.draws import Draw, draws_of
-from minicaps.exercises.grades import Grade, Mark
-from minicaps.exercises.submissions import Submission, lone
+from minicaps.exercises.grades import Grade
+from minicaps.exercises.submissions import Submission
 from minicaps.exercises.worker import Job, Limits
-
-__all__ = ["TIME_LIMIT", "Grade", "Mark", "grade_all", "grade_file", "new_seed"]
 
 TIME_LIMIT = 15
 
 
 def new_seed() -> int:
     return secrets.randbelow(10**6)
-
-
-def grade_file(path: Path, seed: int | None = None, timeout: float = TIME_LIMIT) -> Grade:
-    """For the first exercise that it answers."""
-    return grade_all([lone(path, catalogue())], catalogue(), [], seed, Limits(timeout))[0][0]
 
 
 def grade_all(

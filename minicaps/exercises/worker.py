@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from minicaps.checking.lines import bench
 from minicaps.exercises.catalogue import Exercise
@@ -149,6 +148,8 @@ class _Run:
         return f"still running after {self.limits.seconds:g} s. Is there an endless loop?"
 
     def _limit_passed(self, seconds: float) -> str | None:
+        import psutil
+
         with suppress(psutil.Error, OSError):  # a process or a file that is gone
             if seconds > self.limits.seconds + 10:  # its own alarm comes first, and knows the line
                 return self._too_slow

@@ -1,1 +1,1 @@
-"""Every fast path. Each is tested against the plain code that it stands in for, and reached through nn/seam.py."""
+"""Fast subclasses of the plain layers. `accelerated` puts them in, by the rule in docs/architecture.md."""

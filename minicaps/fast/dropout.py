@@ -1,16 +1,19 @@
 """The masks that nn/dropout.py would draw for the whole batch, made for one piece of it, or on a GPU."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minicaps.backend import Array
+from minicaps.backend import Array, array_module
 from minicaps.fast import kernels
+from minicaps.fast.base import FastLayer
 from minicaps.nn.dropout import Dropout, DropoutCache
+from minicaps.nn.layer import Flow, Grads
+
+T = TypeVar("T")
 
 
 class Share(NamedTuple):
@@ -24,15 +27,13 @@ class Share(NamedTuple):
 _share = ContextVar[Share | None]("share", default=None)
 
 
-@contextmanager
-def sharing(start: int, batch: int, drawn: dict[np.random.Generator, int]) -> Iterator[None]:
-    """For one piece. No generator moves; `drawn` is told how far each must `skip` once all pieces are done."""
-    token = _share.set(place := Share(start, batch, {}))
-    try:
-        yield
-    finally:
-        _share.reset(token)
+def sharing(start: int, batch: int, drawn: dict[np.random.Generator, int], work: Callable[[], T]) -> T:
+    """`work` on one piece. No generator moves; `drawn` is told how far each must `skip` once all pieces are done."""
+    context, place = copy_context(), Share(start, batch, {})
+    context.run(_share.set, place)
+    result = context.run(work)
     drawn.update(place.drawn)
+    return result
 
 
 def can_skip(rng: object) -> bool:
@@ -50,16 +51,21 @@ def skip(rng: np.random.Generator, count: int) -> np.random.Generator:
     return rng
 
 
-def forward(layer: Dropout, x: Array) -> tuple[Array, DropoutCache] | None:
-    if not layer.training or not can_skip(layer.rng):
-        return None
-    if place := _share.get():
-        before, each = place.drawn.get(layer.rng, 0), x[0].size
-        place.drawn[layer.rng] = before + place.batch * each
-        kept = skip(deepcopy(layer.rng), before + place.start * each).random(x.shape, np.float32) >= layer.p
-    elif kernels.usable(x):
-        kept = kernels.kept(dict(layer.rng.bit_generator.state), layer.p, x)
-        skip(layer.rng, x.size)
-    else:
-        return None
-    return x * kept / (1 - layer.p), DropoutCache(kept)
+class FastDropout(FastLayer, Dropout):
+    def suits(self, x: Flow) -> bool:
+        return self.training and can_skip(self.rng)
+
+    def fast_forward(self, x: Array) -> tuple[Array, DropoutCache]:
+        if place := _share.get():
+            before, each = place.drawn.get(self.rng, 0), x[0].size
+            place.drawn[self.rng] = before + place.batch * each
+            kept = skip(deepcopy(self.rng), before + place.start * each).random(x.shape, np.float32) >= self.p
+        elif kernels.usable(x):
+            kept = kernels.kept(dict(self.rng.bit_generator.state), self.p, x)
+            skip(self.rng, x.size)
+        else:
+            kept = array_module(x).asarray(self.rng.random(x.shape, np.float32) >= self.p)
+        return x * kept / (1 - self.p), DropoutCache(kept)
+
+    def fast_backward(self, dy: Array, cache: DropoutCache) -> tuple[Array, Grads]:
+        return dy * cache.kept / (1 - self.p), {}

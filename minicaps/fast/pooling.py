@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaps.backend import Array, array_module
+from minicaps.fast.pooled import Pooled
+from minicaps.fast.shared_out import SharedOut
 from minicaps.nn.checks import expect_shape
-from minicaps.nn.layer import Grads
+from minicaps.nn.layer import Cache, Flow, Grads
 from minicaps.nn.pooling import _MaxPool
 from minicaps.nn.windows import Axis, lay_out
 
@@ -20,34 +22,41 @@ class FastPoolCache(NamedTuple):
     axes: list[Axis]
     leads: list[list[Array]]  # for each axis and each place but the first: where it beat all earlier places
 
-    def fast_backward(self, layer: _MaxPool, dy: Array) -> tuple[Array, Grads]:
+
+class FastMaxPool(SharedOut, _MaxPool):
+    def forward(self, x: Flow) -> tuple[Array, Cache]:
+        return (x.y, None) if isinstance(x, Pooled) else super().forward(x)  # the convolution ahead has done the work
+
+    def backward(self, dy: Array, kept: Cache) -> tuple[Array, Grads]:
+        return (dy, {}) if kept is None else super().backward(dy, kept)
+
+    def piece_forward(self, x: Array) -> tuple[Array, FastPoolCache]:
+        expect_shape(self, x, "B", *self._axis_names, "C")
+        self._check_padding()
+        axes = lay_out(self, x.shape[1:-1], self.size, self.stride, self.padding, [1] * (x.ndim - 2), self.round_up)
+        xp, leads = array_module(x), list[list[Array]]()
+        for a, axis in reversed(list(enumerate(axes, 1))):
+            y, *later = (_read(x, a, axis, *tap) for tap in _taps(axis))
+            leads.insert(0, [])
+            for rival in later:
+                leads[0] += [] if self.may.infers else [rival > y]
+                y = xp.maximum(y, rival, out=y)
+            x = y
+        return x, FastPoolCache(axes, leads)
+
+    def piece_backward(self, dy: Array, cache: FastPoolCache) -> tuple[Array, Grads]:
         xp = array_module(dy)
-        for a, axis in enumerate(self.axes, 1):
+        for a, axis in enumerate(cache.axes, 1):
             (first, *later), ahead = _taps(axis), (slice(None),) * a
             is_tiled = axis.kernel == axis.stride and not axis.before and axis.outputs * axis.kernel == axis.size
             dx = (xp.empty if is_tiled else xp.zeros)((*dy.shape[:a], axis.size, *dy.shape[a + 1:]), dy.dtype)
-            for (outputs, inputs), leads in zip(later[::-1], self.leads[a - 1][::-1], strict=True):
+            for (outputs, inputs), leads in zip(later[::-1], cache.leads[a - 1][::-1], strict=True):
                 won = dy * leads           # the last place to take the lead has won
                 dy = dy - won
                 _put(dx, (*ahead, inputs), won[*ahead, outputs], is_tiled)
             _put(dx, (*ahead, first[1]), dy[*ahead, first[0]], is_tiled)
             dy = dx
         return dy, {}
-
-
-def forward(layer: _MaxPool, x: Array) -> tuple[Array, FastPoolCache]:
-    expect_shape(layer, x, "B", *layer._axis_names, "C")
-    layer._check_padding()
-    axes = lay_out(layer, x.shape[1:-1], layer.size, layer.stride, layer.padding, [1] * (x.ndim - 2), layer.round_up)
-    xp, leads = array_module(x), list[list[Array]]()
-    for a, axis in reversed(list(enumerate(axes, 1))):
-        y, *later = (_read(x, a, axis, *tap) for tap in _taps(axis))
-        leads.insert(0, [])
-        for rival in later:
-            leads[0] += [] if vars(layer).get("_infers") else [rival > y]
-            y = xp.maximum(y, rival, out=y)
-        x = y
-    return x, FastPoolCache(axes, leads)
 
 
 def _taps(axis: Axis) -> Taps:

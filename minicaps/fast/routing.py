@@ -12,14 +12,14 @@ capsules, so each iteration runs over a few of them at a time, and its large arr
 from typing import Any, NamedTuple
 
 from minicaps.backend import Array, array_module
-from minicaps.capsules.coupling import couple, couple_backward
 from minicaps.capsules.routing import RoutedCapsules
 from minicaps.fast import kernels, squash
+from minicaps.fast.base import FastLayer
 from minicaps.fast.blocks import blocks
 from minicaps.fast.threads import each, total
 from minicaps.fast.work_arrays import work_array
 from minicaps.nn.checks import expect_shape
-from minicaps.nn.layer import Grads
+from minicaps.nn.layer import Flow, Grads
 
 
 class Iteration(NamedTuple):
@@ -34,17 +34,22 @@ class FastRoutingCache(NamedTuple):
     share: float  # every coupling of the first iteration
     iterations: list[Iteration]
 
-    def fast_backward(self, layer: RoutedCapsules, dv: Array) -> tuple[Array, Grads]:
-        du, dW, dbias = route_backward(dv, self, layer.gradient == "exact")
-        return du, {"W": dW, "bias": dbias} if layer.bias else {"W": dW}
 
+class FastRoutedCapsules(FastLayer, RoutedCapsules):
+    def suits(self, u: Flow) -> bool:
+        """With very few votes, the plain version's fewer calls win."""
+        return super().suits(u) and (self.method == "fast" or len(u) * self.params["W"].size > 20_000)
 
-def forward(layer: RoutedCapsules, u: Array) -> tuple[Array, FastRoutingCache] | None:
-    expect_shape(layer, u, "B", *layer.inputs)
-    W = layer.params["W"]
-    if layer.method == "auto" and len(u) * W.size <= 20_000:  # so few that the plain version's fewer calls win
-        return None
-    return route(u, W, layer.params.get("bias", 0), layer.iterations, layer.leaky)
+    def fast_forward(self, u: Array) -> tuple[Array, FastRoutingCache]:
+        expect_shape(self, u, "B", *self.inputs)
+        return route(u, self.params["W"], self.params.get("bias", 0), self.iterations, self.leaky)
+
+    def fast_backward(self, dv: Array, cache: FastRoutingCache) -> tuple[Array, Grads]:
+        du, dW, dbias = route_backward(dv, cache, self.gradient == "exact")
+        return du, {"W": dW, "bias": dbias} if self.bias else {"W": dW}
+
+    def couplings(self, u: Array) -> Array:
+        return array_module(u).stack([iteration.c for iteration in self.forward(u)[1].cache.iterations])
 
 
 def route(u: Array, W: Array, bias: Array | float, iterations: int, leaky: bool) -> tuple[Array, FastRoutingCache]:
@@ -54,18 +59,18 @@ def route(u: Array, W: Array, bias: Array | float, iterations: int, leaky: bool)
     share = 1 / (J + leaky)  # all logits are 0, so the first iteration is a dense layer
     s = share * total(lambda i: [_push(W[:, i], u[i])], _pieces(u, W))[0]
     c = xp.broadcast_to(xp.full((), share, s.dtype), (B, I, J))
-    done = [Iteration(c, *squash.forward(None, _batch_first(s) + bias))]
+    done = [Iteration(c, *squash.forward(_batch_first(s) + bias))]
     v_sum: Any = 0
 
     def iterate(i: slice) -> list[Array]:
-        c[:, i] = couple(_dot(_pull(W[:, i], v_sum), u[i]), leaky, axis=0)
+        c[:, i] = _couple(_dot(_pull(W[:, i], v_sum), u[i]), leaky)
         return [_push(W[:, i], c[:, i, None] * u[i])]
 
     for _ in range(1, iterations):
         v_sum = v_sum + _batch_last(done[-1].v)  # b_ij is the sum of all agreements so far, û_ij · Σ v_j
         c = work_array(xp, (J, I, B), s.dtype)
         [s] = total(iterate, _pieces(u, W))
-        done.append(Iteration(c.transpose(2, 1, 0), *squash.forward(None, _batch_first(s) + bias)))
+        done.append(Iteration(c.transpose(2, 1, 0), *squash.forward(_batch_first(s) + bias)))
     return done[-1].v, FastRoutingCache(u, W, share, done)
 
 
@@ -85,14 +90,16 @@ def route_backward(dv: Array, cache: FastRoutingCache, exact: bool) -> tuple[Arr
         dW[:, i] += _outer(c[:, i, None] * u[i], ds)
         if not exact:
             return []
-        db = couple_backward(_dot(pulled, u[i]), c[:, i], axis=0)        # through softmax and the agreement
+        db = _dot(pulled, u[i])                                          # through softmax and the agreement
+        db -= (c[:, i] * db).sum(axis=0)
+        db *= c[:, i]
         weighted = db[:, :, None] * u[i]
         du[i] += _mix(db, _pull(W[:, i], v_sum))
         dW[:, i] += _outer(weighted, v_sum)
         return [_push(W[:, i], weighted)]
 
     for t in reversed(range(len(done))):
-        ds, _ = done[t].squash.fast_backward(None, dv)
+        ds = squash.backward(dv, done[t].squash)
         dbias = dbias + ds.sum(axis=0)
         ds = _batch_last(ds if t else share * ds)
         if t == 0:
@@ -104,6 +111,16 @@ def route_backward(dv: Array, cache: FastRoutingCache, exact: bool) -> tuple[Arr
             break
         dv = _batch_first(dv_sum)  # an earlier v is a term of every later Σ v
     return _moved(du, (2, 0, 1), 1), _moved(dW, (1, 0, 3, 2), 0), dbias
+
+
+def _couple(b: Array, leaky: bool) -> Array:
+    """Softmax over the first axis, in place. The leak's logit is 0."""
+    xp = array_module(b)
+    top = xp.maximum(b.max(axis=0), 0) if leaky else b.max(axis=0)
+    b -= top
+    xp.exp(b, out=b)
+    b /= b.sum(axis=0) + xp.exp(-top) if leaky else b.sum(axis=0)
+    return b
 
 
 def _pieces(u: Array, W: Array) -> list[slice]:

@@ -7,12 +7,13 @@ import numpy as np
 
 from minicaps.backend import Array, array_module
 from minicaps.fast import threads
+from minicaps.fast.base import FastLayer
 from minicaps.fast.blocks import blocks, product
+from minicaps.fast.dense import FastDense
 from minicaps.nn.checks import expect_steps
-from minicaps.nn.dense import Dense
-from minicaps.nn.layer import Cache, Grads, prefixed
+from minicaps.nn.layer import Cache, Flow, Grads, prefixed
 from minicaps.sequences.attention import Attention
-from minicaps.sequences.embedding import Embedding
+from minicaps.sequences.embedding import Embedding, EmbeddingCache
 
 
 class FastAttentionCache(NamedTuple):
@@ -21,51 +22,55 @@ class FastAttentionCache(NamedTuple):
     qkv: Cache
     mix: Cache
 
-    def fast_backward(self, layer: Attention, dy: Array) -> tuple[Array, Grads]:
-        djoined, of_mix = layer["mix"].backward(dy, self.mix)
-        dpacked = np.empty_like(self.packed)
+
+class FastAttention(FastLayer, Attention):
+    """The keys are the first axis of the scores, so that softmax works on a few long rows, not on many short ones."""
+
+    def suits(self, x: Flow) -> bool:
+        """The output of "qkv" is written into, so it must be a new array."""
+        return super().suits(x) and array_module(x) is np and isinstance(self["qkv"], FastDense)
+
+    def fast_forward(self, x: Array) -> tuple[Array, FastAttentionCache]:
+        expect_steps(self, x, self.width)
+        (packed, qkv), (B, T, _) = self["qkv"].forward(x), x.shape
+        joined = np.empty((B, T, self.width), packed.dtype)
+
+        def attend(b: slice) -> tuple[slice, Array]:
+            Q, K, V = _thirds(self, packed[b])
+            packed[b, :, :self.width] *= Q.shape[-1] ** -0.5
+            A = np.empty((T, *Q.shape[:3]), Q.dtype)
+            np.matmul(K, np.ascontiguousarray(Q.mT), out=_by_head(A))
+            if self.causal:
+                np.fmin(A, _ceiling(T, A.dtype), out=A)
+            A -= A.max(axis=0)
+            np.exp(A, out=A)
+            A /= A.sum(axis=0)
+            np.matmul(_by_head(A).mT, V, out=self._split(joined[b]))
+            return b, A
+
+        shares = threads.each(attend, blocks(B, self.heads * T * T * x.itemsize, x))
+        y, mix = self["mix"].forward(joined)
+        return y, FastAttentionCache(packed, shares, qkv, mix)
+
+    def fast_backward(self, dy: Array, cache: FastAttentionCache) -> tuple[Array, Grads]:
+        djoined, of_mix = self["mix"].backward(dy, cache.mix)
+        dpacked = np.empty_like(cache.packed)
 
         def back(piece: tuple[slice, Array]) -> None:
             b, A = piece
-            (Q, K, V), (dQ, dK, dV) = _thirds(layer, self.packed[b]), _thirds(layer, dpacked[b])
-            dO, dS = layer._split(djoined[b]), np.empty_like(A)
+            (Q, K, V), (dQ, dK, dV) = _thirds(self, cache.packed[b]), _thirds(self, dpacked[b])
+            dO, dS = self._split(djoined[b]), np.empty_like(A)
             np.matmul(_by_head(A), dO, out=dV)
             np.matmul(V, np.ascontiguousarray(dO.mT), out=_by_head(dS))
             dS -= np.einsum("kbhq,kbhq->bhq", A, dS)
             dS *= A
             np.matmul(_by_head(dS), Q, out=dK)
             np.matmul(_by_head(dS).mT, K, out=dQ)
-            dpacked[b, :, :layer.width] *= Q.shape[-1] ** -0.5
+            dpacked[b, :, :self.width] *= Q.shape[-1] ** -0.5
 
-        threads.each(back, self.shares)
-        dx, of_qkv = layer["qkv"].backward(dpacked, self.qkv)
-        return dx, layer._added(prefixed("qkv", of_qkv) | prefixed("mix", of_mix))
-
-
-def attention(layer: Attention, x: Array) -> tuple[Array, FastAttentionCache] | None:
-    """The keys are the first axis of the scores, so that softmax works on a few long rows, not on many short ones."""
-    expect_steps(layer, x, layer.width)
-    if array_module(x) is not np or vars(layer["qkv"]).get("_kind") is not Dense:  # its output is written into
-        return None
-    (packed, qkv), (B, T, _) = layer["qkv"].forward(x), x.shape
-    joined = np.empty((B, T, layer.width), packed.dtype)
-
-    def attend(b: slice) -> tuple[slice, Array]:
-        Q, K, V = _thirds(layer, packed[b])
-        packed[b, :, :layer.width] *= Q.shape[-1] ** -0.5
-        A = np.empty((T, *Q.shape[:3]), Q.dtype)
-        np.matmul(K, np.ascontiguousarray(Q.mT), out=_by_head(A))
-        if layer.causal:
-            np.fmin(A, _ceiling(T, A.dtype), out=A)
-        A -= A.max(axis=0)
-        np.exp(A, out=A)
-        A /= A.sum(axis=0)
-        np.matmul(_by_head(A).mT, V, out=layer._split(joined[b]))
-        return b, A
-
-    shares = threads.each(attend, blocks(B, layer.heads * T * T * x.itemsize, x))
-    y, mix = layer["mix"].forward(joined)
-    return y, FastAttentionCache(packed, shares, qkv, mix)
+        threads.each(back, cache.shares)
+        dx, of_qkv = self["qkv"].backward(dpacked, cache.qkv)
+        return dx, prefixed("qkv", of_qkv) | prefixed("mix", of_mix)
 
 
 def _thirds(layer: Attention, packed: Array) -> list[Array]:
@@ -82,17 +87,14 @@ def _ceiling(T: int, dtype: np.dtype) -> Array:
     return np.where(np.tri(T, k=-1, dtype=bool), -np.inf, np.inf).astype(dtype)[:, None, None]
 
 
-class FastEmbeddingCache(NamedTuple):
-    tokens: Array
+class FastEmbedding(FastLayer, Embedding):
+    def suits(self, tokens: Flow) -> bool:
+        return array_module(self.params["W"]) is np and len(self.params["W"]) <= 256
 
-    def fast_backward(self, layer: Embedding, dy: Array) -> tuple[None, Grads]:
+    def fast_forward(self, tokens: Array) -> tuple[Array, EmbeddingCache]:
+        return Embedding.forward(self, tokens)
+
+    def fast_backward(self, dy: Array, cache: EmbeddingCache) -> tuple[None, Grads]:
         """As a dense layer on one-hot rows: for few symbols, that beats `add.at`."""
-        one_hot = np.arange(len(layer.params["W"]))[:, None] == self.tokens.ravel()
+        one_hot = np.arange(len(self.params["W"]))[:, None] == cache.tokens.ravel()
         return None, {"W": product(one_hot.astype(dy.dtype), dy.reshape(-1, dy.shape[-1]))}
-
-
-def embedding(layer: Embedding, tokens: Array) -> tuple[Array, FastEmbeddingCache] | None:
-    if array_module(layer.params["W"]) is not np or len(layer.params["W"]) > 256:
-        return None
-    y, cache = Embedding.forward(layer, tokens)
-    return y, FastEmbeddingCache(cache.tokens)

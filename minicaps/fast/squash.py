@@ -4,31 +4,42 @@ from typing import NamedTuple
 
 from minicaps.backend import Array, array_module
 from minicaps.capsules.primary import PrimaryCapsules
+from minicaps.capsules.squash import Squash
 from minicaps.fast import kernels, threads
 from minicaps.fast.blocks import blocks
+from minicaps.fast.convolution import FastConvolution
+from minicaps.fast.shared_out import SharedOut
 from minicaps.nn.activations import activation_named
-from minicaps.nn.convolution import Conv2D
-from minicaps.nn.layer import Cache, Grads, Layer
+from minicaps.nn.layer import Cache, Flow, Grads
 
 
 class FastSquashCache(NamedTuple):
     s: Array
     square: Array  # ‖s‖²
 
-    def fast_backward(self, layer: Layer | None, dv: Array) -> tuple[Array, Grads]:
-        s, square = self
-        if kernels.usable(dv, s):
-            return kernels.named("squash_backward")(dv, s, square, _dot(s, dv)), {}
-        n, d = square**0.5, 1 + square
-        ds = dv * (n / d)
-        ds += s * ((1 - square) / d / d * _dot(s, dv) / (n + (n == 0)))
-        return ds, {}
 
-
-def forward(layer: Layer | None, s: Array) -> tuple[Array, FastSquashCache]:
+def forward(s: Array) -> tuple[Array, FastSquashCache]:
     square = _dot(s, s)
     v = kernels.named("squash")(s, square) if kernels.usable(s) else s * (square**0.5 / (1 + square))
     return v, FastSquashCache(s, square)
+
+
+def backward(dv: Array, cache: FastSquashCache) -> Array:
+    s, square = cache
+    if kernels.usable(dv, s):
+        return kernels.named("squash_backward")(dv, s, square, _dot(s, dv))
+    n, d = square**0.5, 1 + square
+    ds = dv * (n / d)
+    ds += s * ((1 - square) / d / d * _dot(s, dv) / (n + (n == 0)))
+    return ds
+
+
+class FastSquash(SharedOut, Squash):
+    def piece_forward(self, s: Array) -> tuple[Array, FastSquashCache]:
+        return forward(s)
+
+    def piece_backward(self, dv: Array, cache: FastSquashCache) -> tuple[Array, Grads]:
+        return backward(dv, cache), {}
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -44,18 +55,20 @@ class FastPrimaryCache(NamedTuple):
     squashes: list[tuple[slice, FastSquashCache]]
     map_shape: tuple[int, ...]
 
-    def fast_backward(self, layer: PrimaryCapsules, du: Array) -> tuple[Array, Grads]:
-        ds = _joined(threads.each(lambda piece: piece[1].fast_backward(None, du[piece[0]])[0], self.squashes))
-        dz, _ = activation_named(layer.activation, layer.slope).backward(ds.reshape(self.map_shape), self.activation)
-        return Conv2D.backward(layer, dz, self.convolution)
 
+class FastPrimaryCapsules(FastConvolution, PrimaryCapsules):
+    def fast_forward(self, x: Array) -> tuple[Array, FastPrimaryCache]:
+        z, convolution = super().fast_forward(x)
+        s, activation = activation_named(self.activation, self.slope).forward(z)
+        s, pieces = s.reshape(len(s), -1, self.dimensions), blocks(len(s), 2 * s.nbytes / len(s), s)
+        us, caches = zip(*threads.each(lambda b: forward(s[b]), pieces), strict=True)
+        squashes = list(zip(pieces, caches, strict=True))
+        return _joined(list(us)), FastPrimaryCache(convolution, activation, squashes, z.shape)
 
-def primary(layer: PrimaryCapsules, x: Array) -> tuple[Array, FastPrimaryCache]:
-    z, convolution = Conv2D.forward(layer, x)
-    s, activation = activation_named(layer.activation, layer.slope).forward(z)
-    s, pieces = s.reshape(len(s), -1, layer.dimensions), blocks(len(s), 2 * s.nbytes / len(s), s)
-    us, caches = zip(*threads.each(lambda b: forward(None, s[b]), pieces), strict=True)
-    return _joined(list(us)), FastPrimaryCache(convolution, activation, list(zip(pieces, caches, strict=True)), z.shape)
+    def fast_backward(self, du: Array, cache: FastPrimaryCache) -> tuple[Flow, Grads]:
+        ds = _joined(threads.each(lambda piece: backward(du[piece[0]], piece[1]), cache.squashes))
+        dz, _ = activation_named(self.activation, self.slope).backward(ds.reshape(cache.map_shape), cache.activation)
+        return super().fast_backward(dz, cache.convolution)
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -3,35 +3,43 @@
 BLAS is held to one thread meanwhile. Its own threads spin while they wait, and so take the cores from ours, and from
 any other process. The pieces depend on shapes alone and are added in order, so no result depends on the threads.
 
-Ctrl-C may land between any two lines. So each clean-up can be done twice, and threads meet only in queues written in C.
+Ctrl-C may land between any two lines. So each clean-up can be done twice, threads meet only in queues written in C, and
+the caller takes a lock that others wait for only while signals are put off.
 """
 
 import os
+import signal
 import threading
 from _thread import start_new_thread
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from math import ceil
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 _VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGALRM") if hasattr(signal, name)]
 
 
 class _Blas:
     """Its setting belongs to the whole process, in which several of a user's threads may be training."""
 
     def __init__(self) -> None:
-        self.libraries: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
         self.lock, self.holders, self.before = threading.Lock(), set[object](), list[int]()
+
+    @cached_property
+    def libraries(self) -> list[Any]:
+        try:
+            from threadpoolctl import ThreadpoolController
+        except ImportError:  # as in a browser
+            return []
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def threads(self) -> list[int]:
         """As the user has set them."""
@@ -87,7 +95,7 @@ class _Crew:
         self.jobs.put(None)
         while self.farewells:
             self.farewells.pop().get()
-        _blas.release(self)
+        _undisturbed(partial(_blas.release, self))
 
     def _serve(self, farewell: SimpleQueue[None]) -> None:
         for job, answers in iter(self.jobs.get, None):
@@ -103,6 +111,33 @@ class _Crew:
 _blas, _in_piece, _crew = _Blas(), ContextVar("in_piece", default=False), ContextVar[_Crew | None]("crew", default=None)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas.after_fork)
+
+
+def _undisturbed(work: Callable[[], None]) -> None:
+    """Ctrl-C, or a time limit's alarm, is heeded afterwards. Python 3.14 may otherwise leave a `with lock:` held."""
+    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    came, is_done = list[tuple[int, Any]](), False
+
+    def put_off(number: int, frame: Any) -> None:
+        if is_done:
+            handlers[number](number, frame)
+        else:
+            came.append((number, frame))
+
+    try:
+        with suppress(ValueError):  # on any thread but the main one, where no signal lands
+            for number in handlers:
+                signal.signal(number, put_off)
+        work()
+    finally:
+        try:
+            with suppress(ValueError):
+                for number, handler in reversed(handlers.items()):
+                    signal.signal(number, handler)
+        finally:
+            is_done = True  # if an alarm has cut that short, `put_off` stays, and hands signals on
+        for number, frame in came:
+            put_off(number, frame)
 
 
 def count() -> int:
@@ -129,7 +164,7 @@ def holding_blas(work: Callable[[], Result]) -> Result:
     crew, context = _Crew(), copy_context()
     context.run(_crew.set, crew)
     try:
-        _blas.hold(crew)
+        _undisturbed(partial(_blas.hold, crew))
         return context.run(work)
     finally:
         try:
@@ -186,19 +221,24 @@ def total(work: Callable[[Piece], Iterable[Any]], pieces: Iterable[Piece], over:
     """The sums of the arrays that each piece gives. Those of the first piece are added into."""
     sums, early, lock, due = list[Any](), dict[int, list[Any]](), threading.Lock(), 0
 
-    def add(turn: tuple[int, Piece]) -> None:
+    def add_those_due() -> None:
         nonlocal due
+        while due in early:
+            for k, term in enumerate(early.pop(due)):
+                if due:
+                    sums[k] += term
+                else:
+                    sums.append(term)
+            due += 1
+
+    def add(turn: tuple[int, Piece]) -> None:
         early[turn[0]] = list(work(turn[1]))
-        with lock:
-            while due in early:
-                for k, term in enumerate(early.pop(due)):
-                    if due:
-                        sums[k] += term
-                    else:
-                        sums.append(term)
-                due += 1
+        if lock.acquire(blocking=False):  # nobody waits for it, so Ctrl-C may leave it held
+            add_those_due()
+            lock.release()
 
     over(add, enumerate(pieces))
+    add_those_due()
     return sums
 
 

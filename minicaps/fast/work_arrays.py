@@ -13,8 +13,10 @@ from minicaps.backend import Array, array_module
 _SMALLEST, _KEPT = 16 << 20, 512 << 20  # bytes
 _free: deque[np.ndarray] = deque()
 
-# Once glibc has seen a block of this size freed, it keeps smaller ones for reuse, and NumPy's temporaries are those.
-np.empty(31 << 20, np.uint8)
+
+def keep_freed_memory() -> None:
+    """Once glibc has seen a block of this size freed, it keeps smaller ones for reuse, such as NumPy's temporaries."""
+    np.empty(31 << 20, np.uint8)
 
 
 def work_array(xp: ModuleType, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -28,7 +30,7 @@ def work_array(xp: ModuleType, shape: tuple[int, ...], dtype: np.dtype) -> Array
     return owner.reshape(shape)
 
 
-def work_like(x: Array, is_spare: object = False) -> Array:
+def work_like(x: Array, is_spare: bool = False) -> Array:
     """x itself if it `is_spare`, but not on a GPU: CuPy would copy an input that overlaps the output."""
     return x if is_spare and array_module(x) is np else work_array(array_module(x), x.shape, x.dtype)
 

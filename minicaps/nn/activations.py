@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import number, one_of, unchecked
 from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.settings import Setting
 
 
 class InputCache(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,32 @@ class ShapeError(ValueError):
         return f"layer {self.path!r}: {super().__str__()}" if self.path else super().__str__()
 
 
+class SampleError(ValueError):
+    """Something is wrong with one sample. `sample` is its number, and `problem` what follows that in the message."""
+
+    def __init__(self, sample: Any, problem: str) -> None:
+        super().__init__(sample, problem)
+        self.sample, self.problem = sample, problem
+
+    def __str__(self) -> str:
+        return f"sample {self.sample}{self.problem}"
+
+
+class NotFiniteError(SampleError):
+    """A model gave NaN or infinity as a score."""
+
+
+@contextmanager
+def numbered(numbers: Sequence[object] | np.ndarray) -> Iterator[None]:
+    """Turn the place in a batch that a `SampleError` names into that sample's number, or name, in the whole set."""
+    try:
+        yield
+    except SampleError as error:
+        if error.sample < len(numbers):
+            error.sample = numbers[error.sample]
+        raise
+
+
 @contextmanager
 def inside(name: str) -> Iterator[None]:
     """Add a child's name to the path of any `ShapeError` that it raises."""
@@ -27,6 +53,10 @@ def inside(name: str) -> Iterator[None]:
         yield
     except ShapeError as error:
         error.path = f"{name}.{error.path}" if error.path else name
+        raise
+    except IndexError as error:
+        if "integer" in str(error) and not hasattr(error, "__notes__"):
+            error.add_note("A model turns whole numbers into floats, unless a layer in it sets reads_indices = True.")
         raise
 
 
@@ -101,30 +131,21 @@ def within(name: str, value: float, low: float, high: float = np.inf) -> float:
     return float(value)
 
 
-def check_finite(x: np.ndarray, numbers: Sequence[int] | np.ndarray | None = None, what: str = "input") -> None:
-    """Refuse NaN and infinity in a host batch. `numbers` are its samples' places in the whole set."""
+def check_finite(x: np.ndarray, what: str = "input") -> None:
+    """Refuse NaN and infinity in a host batch."""
     if x.dtype.kind not in "biuf":
         raise ValueError(f"expected numbers as {what}, got an array of {x.dtype}")
     if not np.isfinite(x).all():
         sample, *place = (int(i) for i in np.argwhere(~np.isfinite(x))[0])
-        raise ValueError(
-            f"sample {sample if numbers is None else numbers[sample]}: expected finite {what}, "
-            f"got {x[sample][tuple(place)]} at {tuple(place)}"
-        )
+        raise SampleError(sample, f": expected finite {what}, got {x[sample][tuple(place)]} at {tuple(place)}")
 
 
-class NotFiniteError(ValueError):
-    """A model gave NaN or infinity as a score."""
-
-
-def check_scores(scores: np.ndarray, samples: Sequence[object] | np.ndarray | None = None) -> None:
-    """`samples` names or numbers them."""
+def check_scores(scores: np.ndarray) -> None:
     if not (is_finite := np.isfinite(scores).reshape(len(scores), -1).all(axis=1)).all():
-        first = int(is_finite.argmin())
-        raise NotFiniteError(
-            f"sample {first if samples is None else samples[first]}: the model's scores are NaN or infinite. Its "
-            "values are far beyond the training data's, or the model has diverged under too high a learning rate."
-        )
+        raise NotFiniteError(int(is_finite.argmin()), (
+            ": the model's scores are NaN or infinite. Its values are far beyond the training data's, or the model has "
+            "diverged under too high a learning rate."
+        ))
 
 
 def check_labels(labels: np.ndarray, classes: int, axes: int = 1) -> None:
@@ -138,7 +159,7 @@ def check_labels(labels: np.ndarray, classes: int, axes: int = 1) -> None:
     _refuse_first(bad, labels, expected)
 
 
-def check_tokens(tokens: Array, symbols: int, numbers: np.ndarray | None = None) -> None:
+def check_tokens(tokens: Array, symbols: int) -> None:
     """Rows of a table. Those on a GPU are not looked at, since that would wait for it."""
     xp = array_module(tokens)
     if (tokens := xp.asarray(tokens)).dtype.kind not in "iu":
@@ -149,11 +170,10 @@ def check_tokens(tokens: Array, symbols: int, numbers: np.ndarray | None = None)
         )
     if xp is np:
         tokens = np.atleast_1d(tokens)
-        _refuse_first((tokens < 0) | (tokens >= symbols), tokens, f"a token from 0 to {symbols - 1}", numbers)
+        _refuse_first((tokens < 0) | (tokens >= symbols), tokens, f"a token from 0 to {symbols - 1}")
 
 
-def _refuse_first(bad: np.ndarray, values: np.ndarray, expected: str, numbers: np.ndarray | None = None) -> None:
+def _refuse_first(bad: np.ndarray, values: np.ndarray, expected: str) -> None:
     if bad.any():
         sample, *step = place = np.argwhere(bad)[0].tolist()
-        where = f"sample {sample if numbers is None else numbers[sample]}" + (f", step {step[0]}" if step else "")
-        raise ValueError(f"{where}: expected {expected}, got {values[tuple(place)]}")
+        raise SampleError(sample, f"{f', step {step[0]}' if step else ''}: expected {expected}, got {values[*place]}")

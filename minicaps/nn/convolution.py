@@ -9,7 +9,7 @@ from minicaps.backend import Array, array_module
 from minicaps.nn.checks import expect_shape, sizes, whole
 from minicaps.nn.layer import Grads, Layer
 from minicaps.nn.random import Seed, normal
-from minicaps.nn.seam import Method, seam
+from minicaps.nn.settings import method_setting
 from minicaps.nn.windows import Axis, PerAxis, Size, checked_padding, gather, lay_out, scatter
 
 
@@ -35,10 +35,12 @@ class ConvCache(NamedTuple):
     axes: list[Axis]
 
 
-@seam(forward="convolution.forward", param_grads="convolution.param_grads")
+FIXED: tuple[str, ...] = ("inputs", "outputs", "kernel", "groups", "bias")
+
+
 class _Convolution(Layer):
     _axis_names: tuple[str, ...]
-    stride, padding, dilation, method = PerAxis(sizes), PerAxis(checked_padding), PerAxis(sizes), Method()
+    stride, padding, dilation, method = PerAxis(sizes), PerAxis(checked_padding), PerAxis(sizes), method_setting()
 
     def __init__(
         self, inputs: int, outputs: int, kernel: Size, stride: Size = 1, padding: Size | str = 0, dilation: Size = 1,
@@ -95,14 +97,15 @@ class Conv1D(_Convolution):
     Derived in tutorials/07_convolution_pooling.py.
     """
 
-    _axis_names = ("T",)
+    _axis_names, _fixed = ("T",), FIXED
 
 
 class Conv2D(_Convolution):
     """(B, H, W, inputs) -> (B, H', W', outputs), with `W` (kh, kw, inputs/groups, outputs).
 
-    Each size is a number or a pair, and `padding` may be `"same"` or `"valid"`. `method` is `"plain"` (im2col),
-    `"fast"` (another basis) or `"auto"`, the cheaper for each input. Derived in tutorials/07_convolution_pooling.py.
+    Each size is a number or a pair, and `padding` may be `"same"` or `"valid"`. `method` tells `accelerated` to leave
+    the layer `"plain"`, to take the `"fast"` way through another basis, or with `"auto"` the cheaper for each input.
+    Derived in tutorials/07_convolution_pooling.py.
     """
 
-    _axis_names = ("H", "W")
+    _axis_names, _fixed = ("H", "W"), FIXED

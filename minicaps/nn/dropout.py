@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import within
 from minicaps.nn.layer import Grads, Layer
 from minicaps.nn.random import Seed, generator
+from minicaps.nn.settings import Setting
 
 
 class DropoutCache(NamedTuple):
@@ -19,6 +19,7 @@ class Dropout(Layer):
     """In training, zero each entry with probability p and divide the rest by 1 − p. Derived in docs/formulas.md."""
 
     p = Setting(within, 0, 1)
+    _fixed = ()
 
     def __init__(self, p: float = 0.5, *, seed: Seed = None) -> None:
         self.p = p

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minicaps.backend import Array, array_module, like
-from minicaps.nn.bookkeeping.settings import Setting
-from minicaps.nn.checks import check_labels, expect_shape, number
+from minicaps.nn.checks import ShapeError, check_labels, expect_shape, number
 from minicaps.nn.dense import rows
 from minicaps.nn.layer import Cache, Flow, Grads, Layer
+from minicaps.nn.settings import Setting
 
 Losses: TypeAlias = dict[str, Array]  # "total", and each of its parts
 
@@ -18,7 +18,7 @@ class Loss(Layer):
     """A layer with a target. `backward(dJ, cache)` takes the gradient at the scalar, which is 1 in training."""
 
     classifies = False
-    """Whether the targets are labels: class indices (B,), or a table (B, classes) of ones and zeros."""
+    """Whether the targets are labels: class indices (B,), or a table (B, classes). `predict` then gives indices."""
 
     def forward(self, prediction: Flow, target: Flow, /) -> tuple[Array, Cache]:  # type: ignore[override]
         """The scalar loss, and a cache of what `backward` needs."""
@@ -34,7 +34,12 @@ def target_table(owner: object, labels: ArrayLike, scores: Array, *, or_sequence
     axes = ("B", "T") if or_sequences and getattr(scores, "ndim", None) == 3 else ("B",)
     expect_shape(owner, scores, *axes, "classes")
     xp, given = array_module(scores), array_module(labels).asarray(labels)
-    expect_shape(owner, given, *scores.shape[:max(given.ndim, len(axes))], what="labels")
+    if given.shape not in (scores.shape[:-1], scores.shape):
+        pool = " For one label a sequence, pool the steps with GlobalAveragePool." * (given.ndim < len(axes))
+        raise ShapeError(
+            f"{type(owner).__name__} expected labels of shape {scores.shape[:-1]}, or rows of targets {scores.shape}, "
+            f"for a batch of {len(scores)}, got {given.shape}.{pool}"
+        )
     if array_module(given) is np:
         check_labels(given, scores.shape[-1], len(axes))
     T = like(given, scores)
@@ -83,7 +88,8 @@ class SquaredErrorCache(NamedTuple):
 class SquaredError(Loss):
     """J = weight · Σ (y − target)², summed over each sample's entries. Derived in docs/formulas.md.
 
-    With one number a sample, y and the targets may each be (B,) or (B, 1).
+    With one number a sample, y and the targets may each be (B,) or (B, 1). To train a classifier on one-hot targets,
+    set its `classifies` to True, or use `LabelSquaredError`.
     """
 
     weight = Setting(number)

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from minicaps.backend import Array, array_module, like, to_host
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import ShapeError, expect_shape, whole, within
 from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.settings import Setting
 
 
 class BatchNormCache(NamedTuple):
@@ -23,6 +23,7 @@ class BatchNorm(Layer):
     """
 
     momentum, epsilon = Setting(within, 0), Setting(within, 0)
+    _fixed = ("channels",)
 
     def __init__(self, channels: int, *, momentum: float = 0.1, epsilon: float = 1e-5) -> None:
         self.channels, self.momentum, self.epsilon = whole("channels", channels), momentum, epsilon
@@ -90,6 +91,8 @@ class LocalResponseNorm(Layer):
 
 class Standardize(Layer):
     """y = (x − μ)/σ with fixed μ and σ: input scaling that is saved with the model. Derived in docs/formulas.md."""
+
+    _fixed = ("channels",)
 
     def __init__(self, channels: int) -> None:
         self.channels = whole("channels", channels)

@@ -9,15 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from minicaps.backend import Array, array_module, like
-from minicaps.nn.bookkeeping.holder import Holder
-from minicaps.nn.bookkeeping.modes import hold_frozen
-from minicaps.nn.bookkeeping.origin import is_ours, names_read
-from minicaps.nn.bookkeeping.parts import attribute_paths
-from minicaps.nn.bookkeeping.settings import Setting, warn_if_unread
-from minicaps.nn.bookkeeping.ties import Tie, added, ties_in
-from minicaps.nn.bookkeeping.views import Arrays
 from minicaps.nn.checks import switch, within
-from minicaps.nn.seam import fast, is_closed
+from minicaps.nn.settings import Setting, check_assignment, is_closed
+from minicaps.nn.ties import Tie, added, ties_in
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -36,54 +30,36 @@ class Optimizer:
     clip_norm = Setting(lambda name, norm: None if norm is None else within(name, norm, 1e-30))
     _slots: tuple[str, ...] = ()  # the running arrays that each parameter needs
     _age = 0                      # steps since the parameter that is being updated began to learn
-    _was_told_to_clip = False
+    _fixed: tuple[str, ...] = ()
+    steps = 0
 
     def __init__(
         self, rate: Rate, multipliers: Mapping[str, float] | None, frozen: Iterable[str], clip_norm: float | None = None
     ) -> None:
-        self.rate, self.multipliers, self.frozen = rate, multipliers, frozen
-        if clip_norm is not None:
-            self.clip_norm, self._was_told_to_clip = clip_norm, True
-        self.steps = 0
+        self.rate, self.multipliers, self.frozen, self.clip_norm = rate, multipliers, frozen, clip_norm
         self.state: dict[str, Array] = {}
 
     def step(self, params: Mapping[str, Array], grads: Mapping[str, Array]) -> None:
         """One update. Nothing changes if a gradient is missing or misshapen."""
-        ties = params.ties if isinstance(params, Arrays) else ties_in(params)
-        grads, multipliers = added(grads, ties), self._multipliers(params, ties)
-        network = params.layer if isinstance(params, Arrays) else None
-        if network is not None and multipliers.keys() - grads.keys():
-            multipliers = _without_fixed_attributes(network, multipliers, grads)
+        grads, multipliers = added(grads, _ties(params)), self._multipliers(params)
         _check_gradients(params, grads, multipliers)
-        if network is not None and self.frozen and (held := hold_frozen(network, frozen_in(params, self))):
-            warnings.warn(
-                f"{held[0]!r} is frozen, but was in training mode, where its statistics move. The frozen layers are "
-                "now in evaluation mode; call eval() on them before the first batch, as fit does.", stacklevel=2,
-            )
-        if self.clip_norm is not None and not self._clips_by_itself():
+        if self.clip_norm is not None:
             grads = clipped({name: grads[name] for name in multipliers}, self.clip_norm)
         rate = float(self.rate(self.steps) if callable(self.rate) else self.rate)
         self.steps += 1
-        in_blocks = network is not None and not is_closed(network)
         for name, multiplier in multipliers.items():
-            w = params[name]
-            arrays = (w, grads[name], *(self._slot(slot, name, w) for slot in self._slots))
+            slots = [self._slot(slot, name, params[name]) for slot in self._slots]
             self._age = self.steps - int(self.state.get(f"since.{name}", 0))
-            if in_blocks:
-                fast("updates.update")(self._update, rate * multiplier, *arrays)
-            else:
-                self._update(rate * multiplier, *arrays)
+            self._update(rate * multiplier, params[name], grads[name], *slots)
 
     def settings(self) -> dict[str, object]:
         """The arguments that it was made with."""
-        own = {name: value for name, value in vars(self).items() if name not in ("steps", "state") and name[0] != "_"}
-        return own | {"clip_norm": self.clip_norm}
+        return {name: value for name, value in vars(self).items() if name not in ("steps", "state") and name[0] != "_"}
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in ("lr", "learning_rate") and type(self) in (SGD, Adam):
+        if name in ("lr", "learning_rate") and is_closed(self):
             raise AttributeError(f"{type(self).__name__} does not read .{name}: set .rate")
-        if type(self) in (SGD, Adam) and name != "steps":
-            warn_if_unread(self, name, value)
+        check_assignment(self, name, value)
         super().__setattr__(name, value)
 
     def _update(self, rate: float, w: Array, g: Array, /, *slots: Array) -> None:
@@ -98,45 +74,26 @@ class Optimizer:
         self.state[key] = like(held, w)
         return self.state[key]
 
-    def _clips_by_itself(self) -> bool:
-        """A subclass may have a `clip_norm` of its own, which its own `step` reads."""
-        return not (self._was_told_to_clip or is_ours(self.step)) and "clip_norm" in names_read(type(self))
-
-    def _multipliers(self, params: Mapping[str, Array], ties: Mapping[str, Tie]) -> dict[str, float]:
+    def _multipliers(self, params: Mapping[str, Array]) -> dict[str, float]:
         """The rate multiplier of each parameter that is not frozen."""
-        if not self.multipliers and not self.frozen:
-            return {name: 1 for name in params if name not in ties}
-        matches = {pattern: _matches(pattern, params, ties) for pattern in (*self.multipliers, *self.frozen)}
-        learned = [name for name in params if name not in ties and not any(name in matches[p] for p in self.frozen)]
-        return {name: prod(m for p, m in self.multipliers.items() if name in matches[p]) for name in learned}
+        ties, frozen = _ties(params), matching(self.frozen, params)
+        scaled = [(matching([pattern], params), multiplier) for pattern, multiplier in self.multipliers.items()]
+        learned = [name for name in params if name not in ties and name not in frozen]
+        return {name: prod(multiplier for names, multiplier in scaled if name in names) for name in learned}
 
 
-def frozen_in(params: Mapping[str, Array], optimizer: object) -> Callable[[str], bool]:
-    """Whether the optimiser leaves a parameter alone, by any of its names."""
-    ties = params.ties if isinstance(params, Arrays) else ties_in(params)
-    patterns = optimizer.frozen if isinstance(optimizer, Optimizer) else ()
-    frozen = {name for pattern in patterns for name in _matches(pattern, params, ties)}
-    return lambda name: (ties[name].first if name in ties else name) in frozen
+def matching(patterns: Iterable[str], params: Mapping[str, Array]) -> set[str]:
+    """The names that fit any of the patterns. A tied array answers to each of its names, and brings all of them."""
+    ties, found = _ties(params), set[str]()
+    for pattern in patterns:
+        if not (fitting := [name for name in (*params, *ties) if fnmatchcase(name, pattern)]):
+            raise ValueError(f"{pattern!r} matches no parameter; the names are {', '.join(params)}")
+        found |= {ties[name].first if name in ties else name for name in fitting}
+    return found | {name for name, tie in ties.items() if tie.first in found}
 
 
-def _matches(pattern: str, params: Mapping[str, Array], ties: Mapping[str, Tie]) -> set[str]:
-    """A tied array answers to each of its names."""
-    if not (found := [name for name in (*params, *ties) if fnmatchcase(name, pattern)]):
-        raise ValueError(f"{pattern!r} matches no parameter; the names are {', '.join(params)}")
-    return {ties[name].first if name in ties else name for name in found}
-
-
-def _without_fixed_attributes(
-    network: Holder, multipliers: dict[str, float], grads: Mapping[str, Array]
-) -> dict[str, float]:
-    """A layer that is kept as an attribute and gets no gradient at all may be a teacher, or a fixed projection."""
-    fixed = tuple(path for path in attribute_paths(network) if not any(name.startswith(path) for name in grads))
-    for path in [path for path in fixed if any(name.startswith(path) for name in multipliers)][:1]:
-        warnings.warn(
-            f"{path[:-1]!r} is not trained: backward gives no gradients for it. Return them, or list '{path}*' in the "
-            "optimiser's `frozen`.", stacklevel=3,
-        )
-    return {name: multiplier for name, multiplier in multipliers.items() if not name.startswith(fixed)}
+def _ties(params: Mapping[str, Array]) -> Mapping[str, Tie]:
+    return params.ties if hasattr(params, "ties") else ties_in(params)
 
 
 def _check_gradients(params: Mapping[str, Array], grads: Mapping[str, Array], learned: Iterable[str]) -> None:
@@ -162,7 +119,7 @@ class SGD(Optimizer):
     """
 
     momentum, weight_decay = Setting(within, 0, 1), Setting(within, 0)
-    _slots = ("h",)
+    _slots, _fixed = ("h",), ()
 
     def __init__(
         self, rate: Rate = 0.01, momentum: float = 0.0, weight_decay: float = 0.0, *,
@@ -186,7 +143,7 @@ class Adam(Optimizer):
 
     betas = Setting(lambda _, betas: tuple(within("each of betas", beta, 0, 1) for beta in betas))
     epsilon, weight_decay, decoupled = Setting(within, 0), Setting(within, 0), Setting(switch, default=False)
-    _slots = ("m", "v")
+    _slots, _fixed = ("m", "v"), ()
 
     def __init__(
         self, rate: Rate = 0.001, betas: tuple[float, float] = (0.9, 0.999), epsilon: float = 1e-8,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import ShapeError, expect_shape, sizes, switch
 from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.settings import Setting
 from minicaps.nn.shapes import ShapeCache
 from minicaps.nn.windows import Axis, PerAxis, Size, checked_padding, gather, lay_out, scatter
 
@@ -80,7 +80,7 @@ class _AveragePool(_Pool):
 class MaxPool1D(_MaxPool):
     """`MaxPool2D` for (B, T, C). Derived in tutorials/07_convolution_pooling.py."""
 
-    _axis_names = ("T",)
+    _axis_names, _fixed = ("T",), ()
 
 
 class MaxPool2D(_MaxPool):
@@ -89,19 +89,19 @@ class MaxPool2D(_MaxPool):
     Derived in tutorials/07_convolution_pooling.py.
     """
 
-    _axis_names = ("H", "W")
+    _axis_names, _fixed = ("H", "W"), ()
 
 
 class AveragePool1D(_AveragePool):
     """`AveragePool2D` for (B, T, C). Derived in docs/formulas.md."""
 
-    _axis_names = ("T",)
+    _axis_names, _fixed = ("T",), ()
 
 
 class AveragePool2D(_AveragePool):
     """The mean of each window, not counting padding. Derived in docs/formulas.md."""
 
-    _axis_names = ("H", "W")
+    _axis_names, _fixed = ("H", "W"), ()
 
 
 class GlobalAveragePool(Layer):

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minicaps.training.memory import require_weights
+from minicaps.nn.memory import require_weights
 
 Seed: TypeAlias = int | np.random.Generator | None
 

@@ -5,9 +5,9 @@ from math import prod
 from typing import NamedTuple
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import ShapeError, expect_shape, sample_shape
 from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.settings import Setting
 
 
 class ShapeCache(NamedTuple):

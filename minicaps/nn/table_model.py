@@ -1,15 +1,16 @@
 """A model for signals or images, made to read the rows of a table."""
 
+from typing import Any
+
 from numpy.typing import ArrayLike
 
 from minicaps.backend import Array
-from minicaps.nn.bookkeeping.origin import require_chain
-from minicaps.nn.bookkeeping.settings import is_setting
 from minicaps.nn.checks import inside, whole
 from minicaps.nn.layer import Cache, Flow, Grads, prefixed
 from minicaps.nn.losses import Losses
 from minicaps.nn.model import Model
 from minicaps.nn.normalization import Standardize
+from minicaps.nn.settings import Setting
 from minicaps.nn.shapes import Reshape
 
 
@@ -20,10 +21,10 @@ class TableModel(Model):
     learned, so the gradients are those of `model`. Derived in docs/formulas.md.
     """
 
-    _beside_chain = ()
+    _fixed, _beside_chain = ("columns", "model"), ()
 
     def __init__(self, columns: int, model: Model) -> None:
-        self.columns, self.model, self.input_shape = whole("columns", columns), model, (columns,)
+        self.columns, self.input_shape = whole("columns", columns), (columns,)
         self.children = {
             "scale": Standardize(columns),
             "fold": Reshape(model.input_shape or (columns,)),
@@ -32,11 +33,21 @@ class TableModel(Model):
 
     def __setattr__(self, name: str, value: object) -> None:
         """A setting of `model`, such as `iterations`, goes to it."""
-        if name not in ("method", "input_shape") and is_setting(type(vars(self).get("model")), name):
-            setattr(self.model, name, value)
-            vars(self)[name] = value
+        inner = self._own("children").get("model")
+        if not hasattr(TableModel, name) and isinstance(getattr(type(inner), name, None), Setting):
+            setattr(inner, name, value)
         else:
             super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        inner = vars(self).get("_children", {}).get("model")
+        is_its_setting = isinstance(getattr(type(inner), name, None), Setting)
+        return getattr(inner, name) if is_its_setting else object.__getattribute__(self, name)
+
+    @property
+    def model(self) -> Any:
+        """The model inside."""
+        return self["model"]
 
     @property
     def classifies(self) -> bool:
@@ -48,7 +59,7 @@ class TableModel(Model):
             return self["fold"](self["scale"](x))
 
     def loss_forward(self, x: Array, labels: ArrayLike) -> tuple[Losses, Flow, Cache]:
-        require_chain(self, TableModel, ("scale", "fold", "model"))
+        self._require_chain(TableModel, "scale", "fold", "model")
         return self.model.loss_forward(self.prepare(x), labels)
 
     def loss_backward(self, cache: Cache) -> Grads:
@@ -61,3 +72,9 @@ class TableModel(Model):
 
     def scores(self, y: Flow) -> Array:
         return self.model.scores(y)
+
+    def settings(self) -> dict[str, object]:
+        return super().settings() | {"model": self.model}
+
+    def _class_count(self) -> int | None:
+        return self.model._class_count()

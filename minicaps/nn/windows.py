@@ -9,8 +9,8 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import ShapeError, one_of, sizes
+from minicaps.nn.settings import Setting
 
 Size: TypeAlias = int | Sequence[int]  # one number for every axis, or one for each
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minicaps.backend import Array, array_module, device_of
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import ShapeError, expect_shape, one_of, switch, whole
 from minicaps.nn.layer import Grads
 from minicaps.nn.losses import Loss
+from minicaps.nn.settings import Setting
 
 
 class OrthogonalityCache(NamedTuple):
@@ -36,7 +36,7 @@ class OrthogonalityLoss(Loss):
         Z = F @ F.swapaxes(1, 2) * (1 - xp.eye(S, dtype=F.dtype))     # holds every pair twice
         J = (Z * Z if self.form == "squared" else Z).sum() / (B * S * (S - 1))
         if device_of(F) == "cpu" and J < 0:                           # to look at J on a GPU would wait for it
-            warn_of_signs(self.form)
+            _warn_of_signs(self.form)
         return J, OrthogonalityCache(F, Z, n)
 
     def backward(self, dJ: Array, cache: OrthogonalityCache) -> tuple[tuple[Array, ...], Grads]:
@@ -81,7 +81,7 @@ class MatrixOrthogonalityLoss(Loss):
         return _stacked_backward(dA.reshape(B, S, -1), A.reshape(B, S, -1), n), {}
 
 
-def warn_of_signs(form: str) -> None:
+def _warn_of_signs(form: str) -> None:
     warnings.warn(
         f"the {form} orthogonality loss goes below zero on features with negative values, and then rewards opposed "
         "features, not orthogonal ones. End each branch with a ReLU, or use form='squared'.", stacklevel=2,

@@ -8,24 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minicaps.backend import Array
-from minicaps.nn.bookkeeping.first_layer import grads_without_dx
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.nn.bookkeeping.origin import require_chain
-from minicaps.nn.bookkeeping.settings import PassedOn, Setting, warn_if_given
+from minicaps.nn.batches import Samples
 from minicaps.nn.checks import ShapeError, expect_shape, inside, one_of, sizes, whole, within
 from minicaps.nn.containers import Parallel, Sequential
 from minicaps.nn.dense import Dense
-from minicaps.nn.layer import Cache, Grads, Layer, prefixed
+from minicaps.nn.layer import Cache, Grads, Layer, evaluating
 from minicaps.nn.losses import CrossEntropy, Losses
-from minicaps.nn.model import Model
+from minicaps.nn.model import Classes, Model
 from minicaps.nn.random import Seed, generator
-from minicaps.nn.seam import hand_over, is_closed
+from minicaps.nn.settings import OfParts, Setting, warn_if_given
 from minicaps.nn.shapes import Concatenate
 from minicaps.nn.windows import Size
 from minicaps.orthogonal.branches import branch, groups_of, oppose
-from minicaps.orthogonal.loss import MatrixOrthogonalityLoss, OrthogonalityLoss, warn_of_signs
+from minicaps.orthogonal.loss import MatrixOrthogonalityLoss, OrthogonalityLoss
 from minicaps.orthogonal.measures import DEAD_SHARE, DeadBranchWarning, inner_products, summarize
-from minicaps.training.batches import Samples
 
 FORMS = ("inner", "squared", "cosine", "matrix")
 
@@ -44,13 +40,15 @@ class OrthogonalCNN(Model):
     The total loss is J3 = η J1 + ψ J2: the cross-entropy J1, and J2, the sum of each group's orthogonality loss.
     `input_shape` is (T, C) or (H, W, C). `kernels` holds a size for each branch; equal sizes form a group. `maps` is
     the number of kernels in a branch, or one number for each of its layers. `branches` may hold layers of your own
-    that give flat features; `kernels` then only groups them. Under `fit`, ψ rises from 0 over the share `warm_up` of
-    the run. With `opposed`, a group's branches start in pairs of opposite sign. The paper's plain form is
+    that give flat features. They are run on a blank sample, to size the classifier, and `kernels` only groups them.
+    Under `fit`, ψ rises from 0 over the share `warm_up` of the run. With `opposed`, a group's branches start in pairs
+    of opposite sign. The paper's plain form is
     `form="inner", padding="valid", pool=2, warm_up=0, opposed=False`. Derived in tutorials/10_orthogonality.py.
     """
 
     eta, psi, warm_up = Setting(within, 0), Setting(within, 0), Setting(within, 0)
-    form = PassedOn[str](one_of, *FORMS, to=("group_*",))
+    form, classes = OfParts[str](one_of, *FORMS, at=("group_*",)), Classes(whole)
+    _fixed = ("input_shape", "classes", "kernels", "maps", "padding", "pool", "branches", "opposed")
 
     def __init__(
         self, input_shape: tuple[int, ...], classes: int, *, kernels: Sequence[Size] = (3, 3),
@@ -59,24 +57,21 @@ class OrthogonalCNN(Model):
         seed: Seed = 0, method: str = "auto",
     ) -> None:
         axes = one_of("the number of axes in input_shape, (T, C) or (H, W, C),", len(input_shape), 2, 3)
-        self.input_shape, self.classes = sizes("input_shape", input_shape, axes), whole("classes", classes)
+        self.input_shape, self.classes = sizes("input_shape", input_shape, axes), classes
         self.kernels = [sizes("each of kernels", k, axes - 1) for k in (kernels if np.iterable(kernels) else [kernels])]
         self.maps = sizes("maps", maps, max(1, np.size(maps)))
         self.padding, self.pool, self.branches, self.opposed = padding, whole("pool", pool), branches, opposed
-        self.eta, self.psi, self.warm_up, self.form = eta, psi, warm_up, form
+        self.eta, self.psi, self.warm_up, self.form, self.method = eta, psi, warm_up, form, method
         self.groups, self._warmth = groups_of(self.kernels), 1.0
         if branches is not None:
             warn_if_given(self, OrthogonalCNN, ("maps", "padding", "pool"), "on branches of your own")
 
         rng = generator(seed)
         parallel = Parallel(*(self._make_branches(input_shape[-1], rng) if branches is None else branches))
-        hand_over(method, self, parallel)
         blank = np.zeros((1, *input_shape), np.float32)
-        with inside("branches"), mode(parallel, training=False):
+        with inside("branches"), evaluating():
             lengths = self._checked_lengths(parallel(blank))
             losses = {name: self._group_loss(parallel[group[0]], blank) for name, group in self.groups.items()}
-            if branches is not None and psi and form in ("inner", "cosine") and _has_signs(parallel, input_shape):
-                warn_of_signs(form)
         self._beside_chain = ("loss", *losses)
         self.children = {
             "branches": parallel,
@@ -86,7 +81,7 @@ class OrthogonalCNN(Model):
         }
 
     def loss_forward(self, x: Array, labels: ArrayLike) -> tuple[Losses, Array, OrthogonalCache]:
-        require_chain(self, OrthogonalCNN, ("branches", "classifier"))
+        self._require_chain(OrthogonalCNN, "branches", "classifier")
         expect_shape(self, x, "B", *self.input_shape or ())
         f, branches = self["branches"].forward(x)                     # a (B, n) for each branch
         z, classifier = self["classifier"].forward(f)                 # (B, classes)
@@ -107,8 +102,8 @@ class OrthogonalCNN(Model):
             from_J2 = self._back_through(name, cache.psi, cache.groups[name], grads)
             for s, df_s in zip(members, from_J2, strict=True):
                 df[s] = df[s] + df_s                                  # each feature feeds both losses
-        branch_grads = grads_without_dx(self["branches"], tuple(df), cache.branches, is_closed(self))
-        return self._added(prefixed("branches", branch_grads) | grads)
+        self._back_through("branches", tuple(df), cache.branches, grads)
+        return self._added(grads)
 
     def set_progress(self, fraction: float) -> None:
         self._warmth = min(1.0, fraction / self.warm_up) if self.warm_up else 1.0
@@ -163,8 +158,3 @@ class OrthogonalCNN(Model):
             return OrthogonalityLoss(self.form)
         maps = Sequential(*list(member.children.values())[:-1])(blank)  # ahead of the last layer, which flattens
         return MatrixOrthogonalityLoss(rows=maps.shape[1])
-
-
-def _has_signs(branches: Layer, input_shape: tuple[int, ...]) -> bool:
-    """Whether a feature is negative even on inputs that are not."""
-    return any((f < 0).any() for f in branches(generator(0).random((8, *input_shape), np.float32)))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from minicaps.backend import to_host
 from minicaps.capsules.capsnet import CapsNet
 from minicaps.data.dataset import SampleSet
+from minicaps.fast.swapping import accelerated
 from minicaps.nn.containers import Sequential
 from minicaps.nn.shapes import Flatten
 from minicaps.orthogonal.measures import mean_cosine
@@ -20,7 +21,7 @@ from minicaps.two_directional.layer import TwoDirectional
 
 def reconstructions(model: CapsNet, x: SampleSet, count: int = 10) -> Figure:
     """The first images, and under each what the decoder draws from its longest capsule."""
-    images = to_host(x[:count])
+    model, images = accelerated(model), to_host(x[:count])
     names = model.metadata.get("classes", ())
     figure, panels = subplots(2, len(images), figsize=(0.6 + len(images), 2.5), squeeze=False)
     for row, label, pictures in zip(panels, ("input", "redrawn"), (images, model.reconstruct(images)), strict=True):
@@ -70,7 +71,7 @@ def branch_features(
     model: OrthogonalCNN, x: SampleSet, labels: ArrayLike, classes: Sequence[str] | None = None
 ) -> Figure:
     """Each branch's feature vector for one sample of each class. Orthogonal branches are active in different places."""
-    features, (present, firsts) = model.features(x), np.unique(to_host(labels), return_index=True)
+    features, (present, firsts) = accelerated(model).features(x), np.unique(to_host(labels), return_index=True)
     figure, panels = subplots(1, len(present), figsize=(3.3 * len(present), 3.2), sharey=True, squeeze=False)
     for axes, label, sample in zip(panels[0], present, firsts, strict=True):
         for s, f in enumerate(features):
@@ -92,7 +93,7 @@ def class_mean_features(
 
     On images it draws the features as maps, the first 8 of each branch.
     """
-    labels = to_host(labels)
+    model, labels = accelerated(model), to_host(labels)
     present = np.unique(labels)[:12]
     means = [[f.mean(axis=0) for f in model.features(x[np.flatnonzero(labels == j)[:200]])] for j in present]
     names = [str(j if classes is None else classes[j]) for j in present]

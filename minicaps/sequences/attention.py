@@ -6,11 +6,11 @@ import numpy as np
 
 from minicaps.backend import Array, array_module
 from minicaps.nn.activations import OutputCache, Softmax
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import expect_steps, switch, whole
 from minicaps.nn.dense import Dense
 from minicaps.nn.layer import Cache, Grads, Layer, prefixed
 from minicaps.nn.random import Seed, generator
+from minicaps.nn.settings import Setting
 
 
 class AttentionCache(NamedTuple):
@@ -30,6 +30,7 @@ class Attention(Layer):
     """
 
     causal = Setting(switch)
+    _fixed = ("width", "heads")
 
     def __init__(self, width: int, heads: int, causal: bool = False, *, seed: Seed = None) -> None:
         self.width, self.heads, self.causal, rng = whole("width", width), whole("heads", heads), causal, generator(seed)
@@ -61,7 +62,7 @@ class Attention(Layer):
         dK = _t(dS) @ Q / Q.shape[-1] ** 0.5
         dpacked = array_module(dy).concatenate([_join(dQ), _join(dK), _join(dV)], axis=2)
         dx, of_qkv = self["qkv"].backward(dpacked, qkv)
-        return dx, self._added(prefixed("qkv", of_qkv) | prefixed("mix", of_mix))
+        return dx, prefixed("qkv", of_qkv) | prefixed("mix", of_mix)
 
     def _split(self, x: Array) -> Array:
         return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)  # (B, T, H D) -> (B, H, T, D)

@@ -15,7 +15,8 @@ class EmbeddingCache(NamedTuple):
 class Embedding(Layer):
     """y = W[tokens]: whole numbers (B, T) -> (B, T, width). Derived in tutorials/16_embeddings_layer_norm.py."""
 
-    _reads_tokens = True  # so that a model does not turn them into floats
+    reads_indices = True  # so that a model does not turn them into floats
+    _fixed = ("symbols", "width")
 
     def __init__(self, symbols: int, width: int, *, seed: Seed = None) -> None:
         self.symbols, self.width = whole("symbols", symbols), whole("width", width)
@@ -36,6 +37,8 @@ class Embedding(Layer):
 
 class Positions(Layer):
     """y[:, t] = x[:, t] + W[t], for up to `length` steps. Derived in tutorials/16_embeddings_layer_norm.py."""
+
+    _fixed = ("length", "width")
 
     def __init__(self, length: int, width: int, *, seed: Seed = None) -> None:
         self.length, self.width = whole("length", length), whole("width", width)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaps.backend import Array
-from minicaps.nn.bookkeeping.settings import Setting
 from minicaps.nn.checks import expect_shape, whole, within
 from minicaps.nn.dense import rows
 from minicaps.nn.layer import Grads, Layer
+from minicaps.nn.settings import Setting
 
 
 class LayerNormCache(NamedTuple):
@@ -20,6 +20,7 @@ class LayerNorm(Layer):
     """y = γ (x − μ)/σ + β, with μ and σ over the last axis. Derived in tutorials/16_embeddings_layer_norm.py."""
 
     epsilon = Setting(within, 0)
+    _fixed = ("width",)
 
     def __init__(self, width: int, *, epsilon: float = 1e-5) -> None:
         self.width, self.epsilon = whole("width", width), epsilon

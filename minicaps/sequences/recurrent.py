@@ -43,6 +43,8 @@ class RNNCache(NamedTuple):
 class RNN(_Recurrent):
     """h = tanh(x W + h U + b) at each step. Derived in tutorials/17_through_time.py."""
 
+    _fixed = ("inputs", "outputs")
+
     def forward(self, x: Array) -> tuple[Array, RNNCache]:
         xp, xW_b, U = array_module(x), self._from_inputs(x), self.params["U"]
         h = xp.zeros((len(x), x.shape[1] + 1, self.outputs), xW_b.dtype)
@@ -72,7 +74,7 @@ class LSTM(_Recurrent):
     The gates are the four quarters of x W + h U + b, in the order i, f, g, o. g is a tanh, and the others sigmoids.
     """
 
-    _gates = 4
+    _gates, _fixed = 4, ("inputs", "outputs")
 
     def __init__(self, inputs: int, outputs: int, *, seed: Seed = None) -> None:
         super().__init__(inputs, outputs, seed=seed)

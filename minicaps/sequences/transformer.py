@@ -12,6 +12,7 @@ from minicaps.nn.layer import Layer
 from minicaps.nn.losses import CrossEntropy
 from minicaps.nn.model import Model
 from minicaps.nn.random import Seed, generator, normal
+from minicaps.nn.settings import OfParts
 from minicaps.sequences.activations import GELU
 from minicaps.sequences.attention import Attention
 from minicaps.sequences.embedding import Embedding, Positions
@@ -26,6 +27,10 @@ class Transformer(Model):
     T is at most `length`. The labels are (B, T), and loss and accuracy are per token. The output's weight is the
     embedding's table, transposed. It is made of layers, and so needs no backward pass of its own.
     """
+
+    symbols, width = OfParts[int](at=("embedding",)), OfParts[int](at=("embedding",))
+    length = OfParts[int](at=("positions",))
+    _fixed = ("symbols", "length", "width", "heads", "depth")
 
     def __init__(
         self, symbols: int, length: int, width: int, heads: int, depth: int, *, method: str = "auto", seed: Seed = 0

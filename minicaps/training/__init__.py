@@ -1,1 +1,1 @@
-"""The training loop, metrics and files."""
+"""The training loop and what stands beside it, metrics, and model files."""

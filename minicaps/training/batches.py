@@ -1,65 +1,84 @@
-"""Cutting a data set into batches."""
+"""A run's batches. Their order and their augmentation are drawn from the seed and the step, and from nothing else."""
 
-from collections.abc import Callable, Sized
-from functools import partial
-from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from minicaps.backend import Array, array_module, to_host
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.nn.checks import whole
-from minicaps.nn.layer import Flow, Layer
-from minicaps.nn.seam import is_closed, output
-from minicaps.training.read_ahead import read_ahead
+from minicaps.backend import array_module, to_host
+from minicaps.nn.batches import Samples, admitted, batch_indices, checked_labels, in_batches, take
+from minicaps.nn.checks import numbered, whole
+from minicaps.nn.layer import Flow
+from minicaps.pictures import PictureFiles
+from minicaps.training.ranks import Ranks
 
-if TYPE_CHECKING:
-    from minicaps.nn.model import Model
-
-Samples: TypeAlias = Sized  # an array, a list, a data frame, a set that reads on demand, or a tuple of those
 Augmentation: TypeAlias = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
-def stacked(rows: list[Any], what: str) -> np.ndarray:
-    try:
-        return np.asarray(rows)
-    except ValueError as error:
-        shapes = list(dict.fromkeys(map(np.shape, rows)))
-        raise ValueError(f"the {what} differ in shape, as {shapes[0]} and {shapes[-1]}. Cut or pad them.") from error
+class Batch(NamedTuple):
+    x: Flow              # this rank's samples, on the model's device
+    labels: np.ndarray
+    indices: np.ndarray  # their places in the data set
+    size: int            # of the whole batch, on all ranks
+    share: float         # this rank's part of that
+    epoch: int
+    number: int          # within the epoch
+    seen: int            # samples of the epoch, up to and with this batch
+    is_last: bool        # of the epoch
 
 
-def take(x: Samples, indices: np.ndarray) -> Flow:
+class Batches:
+    def __init__(
+        self, x: Samples, labels: ArrayLike, size: int, augment: Augmentation | None, seed: int, ranks: Ranks
+    ) -> None:
+        self.x, self.labels, self.size = x, checked_labels(x, labels), whole("batch_size", size)
+        self.augment, self.seed, self.ranks = augment, ranks.from_leader(lambda: whole("seed", seed, 0)), ranks
+        self.per_epoch = -(-len(self.labels) // self.size)
+        self._checksum: int | None = None
+
+    def rest_of_epoch(self, first: int, steps: int) -> Iterator[Batch]:
+        """From the step `first`, until its epoch or the run's `steps` end."""
+        epoch, start = divmod(first, self.per_epoch)
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.labels))
+        chosen = np.split(order, range(self.size, len(order), self.size))[start:start + steps - first]
+        shares = [self.ranks.share(len(indices)) for indices in chosen]
+        # All of a batch is augmented, so that the draws do not depend on the number of ranks.
+        to_read = chosen if self.augment else [all_[mine] for all_, (mine, _) in zip(chosen, shares, strict=True)]
+        for k, x in enumerate(in_batches(self.x, to_read, self.ranks.model)):
+            (mine, share), step = shares[k], first + k
+            if self.augment:
+                x = take(self.augment(to_host(x), np.random.default_rng([self.seed, 1, step])), mine)
+            with numbered(indices := chosen[k][mine]):
+                x = admitted(self.ranks.model, x, cast=True)
+            yield Batch(
+                x, self.labels[indices], indices, len(chosen[k]), share, epoch, start + k, self.seen(step + 1),
+                start + k + 1 == self.per_epoch,
+            )
+
+    def seen(self, steps: int) -> int:
+        """The samples of the epoch in which a run of so many steps ends."""
+        return steps % self.per_epoch * self.size or len(self.labels)
+
+    def facts(self) -> dict[str, Any]:
+        """What decides the batches. The first call reads all the data."""
+        if self._checksum is None:
+            self._checksum = _checksum((self.x, self.labels))
+        return {"seed": self.seed, "batch_size": self.size, "samples": len(self.labels), "augment": self.augment,
+                "the checksum of all data": self._checksum}
+
+
+def _checksum(x: Samples, checksum: int = 0) -> int:
+    """Of samples in memory, and of picture files. A set of the user's own class is not read: it may draw at random."""
     if isinstance(x, tuple):
-        return tuple(take(part, indices) for part in x)
-    if isinstance(x, list):
-        return stacked([x[i] for i in indices], "samples")
-    rows: Any = x
-    return np.asarray(rows.iloc[indices]) if hasattr(x, "iloc") else rows[array_module(x).asarray(indices)]
-
-
-def sample_count(x: Samples) -> int:
-    counts = {len(part) for part in (x if isinstance(x, tuple) else (x,))}
-    if len(counts) > 1 or 0 in counts:
-        raise ValueError(f"expected at least one sample, and as many in each input, got {sorted(counts)}")
-    return counts.pop()
-
-
-def batch_indices(x: Samples, batch_size: int | None, model: "Model | None" = None) -> list[np.ndarray]:
-    """All samples in order. By default a batch is 128 samples, or fewer if that would pass a million values.
-
-    A token may end as a logit for every symbol, so it counts as one value for each 16 of those.
-    """
-    count = sample_count(x)
-    if batch_size is None:
-        tables = [len(part.params["W"]) for _, part in model.walk() if hasattr(part, "_reads_tokens")] if model else []
-        values = prod(getattr(x, "shape", ())[1:]) * max(1, max(tables, default=0) // 16)
-        batch_size = max(1, min(128, 2**20 // max(1, values)))
-    return np.split(np.arange(count), range(whole("batch_size", batch_size), count, batch_size))
-
-
-def map_batches(model: "Model", function: Callable[[Flow], Array], x: Samples, batch_size: int | None) -> np.ndarray:
-    function = partial(output, function) if isinstance(function, Layer) and not is_closed(model) else function
-    parts = batch_indices(x, batch_size, model)
-    with mode(model, training=False), read_ahead(x, parts, model) as x:
-        return np.concatenate([to_host(function(model.batch(x, part))) for part in parts])
+        for part in x:
+            checksum = _checksum(part, checksum)
+    elif isinstance(x, PictureFiles):
+        checksum = zlib.crc32(repr(x.format).encode(), checksum) if type(x) is PictureFiles else checksum
+        for path in x.paths:
+            checksum = zlib.crc32(path.read_bytes(), checksum)
+    elif isinstance(x, list | array_module(x).ndarray) or hasattr(x, "iloc"):
+        for indices in batch_indices(x, None):
+            checksum = zlib.crc32(to_host(take(x, indices)).astype(np.float64).tobytes(), checksum)
+    return checksum

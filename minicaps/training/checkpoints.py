@@ -1,133 +1,117 @@
 """A checkpoint is a model file that also holds the optimiser and the place in the run."""
 
-import dataclasses
-import json
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import warnings
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from shutil import copy2
 from typing import Any
 
-from minicaps.files import FilePath
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.nn.model import Model
-from minicaps.nn.optimizers import Optimizer
-from minicaps.training import saving
-from minicaps.training.descriptions import describe
-from minicaps.training.differences import differences
-
-_ADDED_SINCE = {"clip_norm": None, "decoupled": False}  # as a checkpoint that lacks them had them
+from minicaps.files import FilePath, write_atomically
+from minicaps.training import saving, upgrade
+from minicaps.training.batches import Batches
+from minicaps.training.differences import recipe, recipe_differences
+from minicaps.training.guard import Guard
+from minicaps.training.progress import Position
+from minicaps.training.ranks import Ranks
 
 
-@dataclasses.dataclass
-class Position:
-    """How far a run has come. Batches and augmentation are drawn from (seed, step), so this is its random state too."""
+class Checkpoints:
+    """Only rank 0 reads and writes. Without a `path`, nothing does."""
 
-    step: int = 0
-    sums: dict[str, Any] = dataclasses.field(default_factory=dict)  # each loss, over this epoch's samples so far
-    seconds: float = 0.0
-    history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    began: dict[str, Any] | None = None  # the `recipe` at step 0; `on_epoch` may have changed settings since
-    losses: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # of each step, if the caller wants them
+    def __init__(self, path: FilePath | None, seconds: float, batches: Batches, steps: int, ranks: Ranks) -> None:
+        self.path = ranks.from_leader(lambda: path and os.fspath(path)) or ""
+        self.seconds, self.batches, self.steps, self.ranks = seconds, batches, steps, ranks
+        self.model, self.optimizer = ranks.model, ranks.optimizer
+        self.written, self.cost = time.monotonic(), 0.0
+        self.is_ours = False  # whether the file, if there is one, is of this very run
 
-    def note(self, name: str, loss: Any) -> None:
-        """It stays on its device for now. Steps of an earlier run that noted nothing count as NaN."""
-        losses = self.losses.setdefault(name, [])
-        losses += [float("nan")] * (self.step - len(losses)) + [loss]
+    def start(self, resume: bool) -> Position:
+        if resume and not self.path and self.ranks.is_leader:
+            raise ValueError("resume=True needs the checkpoint file to resume from")
+        saved = self.ranks.from_leader(lambda: saving.read(self.path) if resume and os.path.exists(self.path) else None)
+        if saved is None:
+            return Position(began=self._recipe() if self.path else None)
+        try:
+            at, self.is_ours = self._restored(saved), True
+        except ValueError as error:
+            raise ValueError(f"cannot resume from {self.path}: {error}") from error
+        return at
 
-    def noted(self) -> dict[str, list[float]]:
-        self.losses = {name: list(map(float, losses)) for name, losses in self.losses.items()}
-        return self.losses
+    def write_if_due(self, at: Position, guard: Guard, is_after_epoch: bool, is_stopped: bool = False) -> None:
+        """Every so many seconds, at the end, and after each epoch as long as that takes under a twentieth of the run.
 
-
-class Pace:
-    """When to write: every so many seconds, and after each epoch as long as that takes under a twentieth of the run."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds, self.written, self.cost = seconds, time.monotonic(), 0.0
-
-    def is_due(self, ends_epoch: bool) -> bool:
+        A run that ends inside an epoch is written before that epoch is closed, so that a longer run can finish it.
+        """
+        if not self.path or is_after_epoch != (at.step % self.batches.per_epoch == 0):
+            return
         waited = time.monotonic() - self.written
-        return waited >= self.seconds or (ends_epoch and waited >= 20 * self.cost)
+        is_due = is_stopped or at.step == self.steps or waited >= self.seconds
+        if self.ranks.anyone(self.ranks.is_leader and (is_due or (is_after_epoch and waited >= 20 * self.cost))):
+            guard.check(at)
+            began = time.monotonic()
+            self._write(at)
+            self.written = time.monotonic()
+            self.cost = self.written - began
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self.written = time.monotonic()
-        self.cost = self.written - start
+    def _write(self, at: Position) -> None:
+        record = {"run": self._recipe()["run"], "position": at.as_json(), "optimizer_steps": self.optimizer.steps}
+        record["training"] = {path: True for path, _ in self.model.walk()}
+        arrays = {f"optimizer/{name}": array for name, array in self.optimizer.state.items()}
+        # Each further rank's generators and running means follow its own samples.
+        for rank, other in enumerate(self.ranks.gather(saving.snapshot(self.model, "state/"))[1:], 1):
+            record.setdefault("ranks", {})[str(rank)] = other.record
+            arrays |= {f"rank{rank}/{name}": array for name, array in other.arrays.items()}
+        if self.ranks.is_leader:
+            if not self.is_ours and os.path.isfile(self.path):
+                _keep_a_copy(Path(self.path))
+            write_atomically(self.path, saving.as_bytes(self.model, arrays, record))
+            self.is_ours = True
 
+    def _restored(self, saved: saving.Saved) -> Position:
+        if "position" not in saved.record:
+            raise ValueError("it is a model, not a checkpoint")
+        upgrade.in_place(*saved, self.model)
+        at, now = Position(**saved.record["position"]), self._recipe()
+        at.began = at.began or now
+        if at.step > self.steps:
+            raise ValueError(f"it is at step {at.step}, past this run's {self.steps}")
+        upgrade.check_data(saved.record, self.batches.x, self.batches.labels)
+        if any(recipe_differences(saved.record, now)):
+            self._refuse_differences(saved.record["position"].get("began") or saved.record, "")
+            self._catch_up(saved.record)
+            advice = ". That was changed during the run: make the same change before you resume."
+            self._refuse_differences(saved.record, advice)
+        saving.check_arrays(self.model, saved)
+        saving.fill(self.model, saved._replace(record=saved.record | {"training": {}, "classifies": {}}))
+        self.optimizer.steps, self.optimizer.state = saved.record["optimizer_steps"], saved.arrays_under("optimizer/")
+        own = saved.arrays_under(f"rank{self.ranks.rank}/"), saved.record.get("ranks", {}).get(str(self.ranks.rank), {})
+        saving.adopt(self.model, saving.Saved(*own))
+        return at
 
-def write_checkpoint(
-    path: FilePath, model: Model, optimizer: Optimizer, position: Position, run: Mapping[str, object],
-    others: Sequence[saving.Saved] = (),
-) -> None:
-    """`others` has the generators and the layers' state of each further MPI rank, which follow its own samples."""
-    sums = {name: float(total) for name, total in position.sums.items()}
-    place = vars(position) | {"sums": sums, "losses": position.noted()}
-    record = {"run": recipe(model, optimizer, run)["run"], "position": place, "optimizer_steps": optimizer.steps}
-    arrays = {f"optimizer/{name}": array for name, array in optimizer.state.items()}
-    for rank, other in enumerate(others, 1):
-        record.setdefault("ranks", {})[str(rank)] = other.record
-        arrays |= {f"rank{rank}/{name}": array for name, array in other.arrays.items()}
-    with mode(model, training=True):
-        saving.write(path, model, arrays, record)
+    def _refuse_differences(self, saved: dict[str, Any], advice: str) -> None:
+        for found in recipe_differences(saved, self._recipe()):
+            of_run = f"it was made with {found.setting} = {found.saved}, and this run has {found.given}"
+            raise ValueError(f"{of_run if found.path is None else found}{advice}")
 
+    def _catch_up(self, saved: dict[str, Any]) -> None:
+        """Make again the changes of settings that `on_epoch` had made. A schedule or a new part cannot be."""
+        for path, name, value, *_ in list(recipe_differences(saved, self._recipe())):
+            owner = self.optimizer if path is None else self.model[path] if path and name else self.model
+            with suppress(ValueError, TypeError, AttributeError):  # the caller names what is left
+                if not (callable(getattr(owner, name)) and isinstance(value, str)):
+                    setattr(owner, name, value)
 
-def rank_part(saved: saving.Saved, rank: int) -> saving.Saved:
-    """One of the `others`. Empty if the run had no such rank."""
-    prefix = f"rank{rank}/"
-    arrays = {name.removeprefix(prefix): array for name, array in saved.arrays.items() if name.startswith(prefix)}
-    return saving.Saved(arrays, saved.record.get("ranks", {}).get(str(rank), {}))
-
-
-def restore(
-    saved: saving.Saved, path: FilePath, model: Model, optimizer: Optimizer, run: Mapping[str, object]
-) -> Position:
-    """Restore the model and the optimiser, if the checkpoint is of this very run."""
-    if "position" not in saved.record:
-        raise ValueError(f"cannot resume from {path}: it is a model, not a checkpoint")
-    position, now = Position(**saved.record["position"]), recipe(model, optimizer, run)
-    position.began = position.began or now
-    if mismatch := _mismatch(saved.record, now):
-        if not (mismatch := _mismatch(saved.record["position"].get("began", saved.record), now)):
-            _catch_up(saved.record, now, model, optimizer)
-            if mismatch := _mismatch(saved.record, recipe(model, optimizer, run)):
-                mismatch += ". That was changed during the run: make the same change before you resume."
-        if mismatch:
-            raise ValueError(f"cannot resume from {path}: {mismatch}")
-    saving.check_arrays(model, saved)
-    with mode(model, training=True):  # the modes are this run's
-        saving.fill(model, saved)
-    optimizer.steps = saved.record["optimizer_steps"]
-    optimizer.state = {k.removeprefix("optimizer/"): a for k, a in saved.arrays.items() if k.startswith("optimizer/")}
-    return position
-
-
-def recipe(model: Model, optimizer: Optimizer, run: Mapping[str, object]) -> dict[str, Any]:
-    """All that must be the same for a resumed run to end as an unbroken one would."""
-    description = describe(model)
-    settings = optimizer.settings() if hasattr(optimizer, "settings") else {}  # anything with a `step` can train
-    run = {**run, "class": description["layer"], "optimizer": type(optimizer).__name__, **settings}
-    text = json.dumps(run, default=lambda v: repr(v) if dataclasses.is_dataclass(v) else type(v).__name__)
-    return {"run": json.loads(text), "model": description}
+    def _recipe(self) -> dict[str, Any]:
+        return recipe(self.model, self.optimizer, self.batches.facts())
 
 
-def _mismatch(saved: dict[str, Any], now: dict[str, Any]) -> str | None:
-    for name, value in now["run"].items():
-        if (before := (_ADDED_SINCE | saved["run"]).get(name, value)) != value:
-            return f"it was made with {name} = {before}, and this run has {value}"
-    return next(map(str, differences(saved["model"], now["model"])), None)
-
-
-def _catch_up(saved: dict[str, Any], now: dict[str, Any], model: Model, optimizer: Optimizer) -> None:
-    """Make again the changes of settings that were made during the run. A schedule or a new part cannot be."""
-    changes: list[tuple[object, str, object]] = [
-        (optimizer, name, saved["run"][name]) for name in optimizer.settings()
-        if name in saved["run"] and saved["run"][name] != now["run"][name]
-    ]
-    changes += [(model[d.path] if d.path else model, d.setting, d.saved)
-                for d in differences(saved["model"], now["model"]) if d.setting]
-    for owner, name, value in changes:
-        with suppress(ValueError, TypeError, AttributeError):  # the caller names what is left
-            if not (callable(getattr(owner, name)) and isinstance(value, str)):
-                setattr(owner, name, value)
+def _keep_a_copy(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in count(1))
+    kept = copy2(path, next(name for name in names if not os.path.lexists(name)))
+    warnings.warn(
+        f"{path} was there already, and this run did not resume it. It is kept as {kept}: to go on with that run, "
+        "pass this file as the checkpoint, with resume=True.", stacklevel=5,
+    )

@@ -3,22 +3,27 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from minicaps.nn.bookkeeping.origin import is_built_in, names_read
-from minicaps.nn.bookkeeping.settings import arguments
+from minicaps.fast.base import PASSES, plain_of
 from minicaps.nn.layer import Layer
+from minicaps.nn.settings import arguments
 
 Description: TypeAlias = dict[str, Any]  # "layer", "settings" and "children"; docs/files.md has the rest
+
+_FOLDERS = tuple(f"minicaps.{name}." for name in ("nn", "capsules", "two_directional", "orthogonal", "sequences"))
 
 
 def describe(layer: Layer) -> Description:
     """Its class, its settings, and the children that are not among those."""
-    if not is_built_in(type(layer)):
+    if type(layer := plain_of(layer)) not in built_in_classes().values():
         return _describe_foreign(layer)
-    settings = layer.settings()
+    # It is rebuilt as it was first built, and then given the parts that it has now.
+    first = {name: vars(layer)[name] for name in layer._fixed if not isinstance(vars(layer).get(name, layer), Layer)}
+    settings = {name: first.get(name, value) for name, value in layer.settings().items()}
     given = set(map(id, settings.values()))
     if isinstance(network := settings.get("network"), Layer):  # a model holds its network's layers itself
         given |= set(map(id, network.children.values()))
@@ -42,8 +47,23 @@ def build(description: Mapping[str, Any]) -> Layer:
     return layer
 
 
+@cache
 def built_in_classes() -> dict[str, type[Layer]]:
-    return {cls.__name__: cls for cls in _subclasses(Layer) if is_built_in(cls) and ".fast." not in cls.__module__}
+    """By their names in a file. Nothing else is ever built from one."""
+    return {cls.__name__: cls for cls in _subclasses(Layer) if cls.__module__.startswith(_FOLDERS)}
+
+
+def can_be_built(layer: Layer) -> bool:
+    """Whether all in it are the library's own classes, with no pass assigned to them."""
+    ours = built_in_classes().values()
+    return all(type(plain_of(part)) in ours and not vars(part).keys() & PASSES for _, part in layer.walk())
+
+
+def parts_of(layer: Description) -> dict[str, Description]:
+    """By their names as children."""
+    parts = {name: value for name, value in layer["settings"].items() if is_description(value)}
+    network = parts_of(parts.pop("network")) if layer["layer"] == "Model" and "network" in parts else {}
+    return network | parts | layer["children"]
 
 
 def is_description(value: object) -> bool:
@@ -56,16 +76,13 @@ def as_json(value: object) -> Any:
 
 def _describe_foreign(layer: Layer) -> Description:
     """Too little to build it, and enough to know it again."""
-    base: type[Layer] = next(cls for cls in type(layer).__mro__ if issubclass(cls, Layer) and is_built_in(cls))
+    base: type[Layer] = next(cls for cls in type(layer).__mro__ if cls in built_in_classes().values())
     settings = {name: vars(layer)[name] for name in arguments(base) if name in vars(layer)} | layer.settings()
     settings = {name: getattr(value, "__name__", value) for name, value in settings.items()}  # a function
-    read = names_read(type(layer))
-    read -= {"p", "rate", "momentum"} if "training" in read else set()  # a dropout or a running mean of one's own
     return as_json({
         "layer": type(layer).__name__, "foreign": True, "base": base.__name__,
         "own_forward": type(layer).forward is not base.forward,
         "settings": {name: value for name, value in settings.items() if _is_simple(value)},
-        "idle": sorted(settings.keys() - arguments(base).keys() - read),
         "children": dict(layer.children),
     })
 
@@ -91,6 +108,6 @@ def _plain(value: object) -> object:
 
 
 def _subclasses(cls: type[Layer]) -> Iterator[type[Layer]]:
+    yield cls
     for subclass in cls.__subclasses__():
-        yield subclass
         yield from _subclasses(subclass)

@@ -1,13 +1,15 @@
-"""How two described networks differ, where their arrays have the same shapes."""
+"""How two described networks differ, where their arrays have the same shapes, and how two runs do."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from minicaps.nn.bookkeeping.parts import join
-from minicaps.nn.bookkeeping.settings import arguments
 from minicaps.nn.layer import Layer
 from minicaps.nn.losses import Loss
-from minicaps.training.descriptions import Description, built_in_classes, is_description
+from minicaps.nn.parts import join
+from minicaps.nn.settings import arguments
+from minicaps.training.descriptions import Description, built_in_classes, describe, is_description, parts_of
 
 _SAME_FUNCTION = {"Model": "Sequential", "KroneckerTwoDirectional": "TwoDirectional"}
 _NO_EFFECT = {"method", "gain", "start"}  # on what one of our layers computes from given arrays
@@ -17,28 +19,49 @@ _OF_TRAINING = {"p", "momentum", "gradient", *_OF_THE_LOSS}
 
 
 class Difference(NamedTuple):
-    path: str
+    path: str | None  # None for a setting of the run
     setting: str  # "" for the part itself
     saved: object
     given: object
     only_in_training: bool
+
+    @property
+    def name(self) -> str:
+        place = repr(self.path) if self.path else "the model"
+        return self.setting if self.path is None else f"{self.setting} of {place}" if self.setting else place
 
     def __str__(self) -> str:
         saved, given = (f"{self.setting} = {v!r}" if self.setting else v for v in (self.saved, self.given))
         return f"{f'for {self.path!r} ' if self.path else ''}the model has {given} and the file {saved}"
 
 
+def recipe(model: Layer, optimizer: object, facts: Mapping[str, object]) -> dict[str, Any]:
+    """All that must be the same for two runs to end alike."""
+    description = describe(model)
+    settings = optimizer.settings() if hasattr(optimizer, "settings") else {}  # anything with a `step` can train
+    dtype = " and ".join(sorted({w.dtype.name for w in model.params.values()}))
+    run = {**facts, "class": description["layer"], "dtype": dtype, "optimizer": type(optimizer).__name__, **settings}
+    text = json.dumps(run, default=lambda v: repr(v) if dataclasses.is_dataclass(v) else type(v).__name__)
+    return {"run": json.loads(text), "model": description}
+
+
+def recipe_differences(saved: dict[str, Any], given: dict[str, Any]) -> Iterator[Difference]:
+    for name, value in given["run"].items():
+        if (before := saved["run"].get(name, value)) != value and str(before) != str(value):  # NaN differs from itself
+            yield Difference(None, name, before, value, True)
+    yield from differences(saved["model"], given["model"])
+
+
 def differences(saved: Description, given: Description, path: str = "") -> Iterator[Difference]:
     is_loss = _is_loss(saved, path) or _is_loss(given, path)
-    has_only_a_name = "settings" not in saved  # a user's layer, in a file of the first release
-    if saved["layer"] != given["layer"] and (has_only_a_name or _function(saved) != _function(given)):
+    if saved["layer"] != given["layer"] and _function(saved) != _function(given):
         yield Difference(path, "", saved["layer"], given["layer"], is_loss)
-    elif not has_only_a_name:
+    else:
         old, new = _settings(saved), _settings(given)
-        idle = {*given.get("idle", ()), *(_OF_TRAINING & arguments(_base(given)).keys())}
+        idle = _OF_TRAINING & arguments(_base(given)).keys()
         for name in [name for name in old if name in new and str(_usual(old[name])) != str(_usual(new[name]))]:
             yield Difference(path, name, old[name], new[name], is_loss or name in idle)
-        yield from _among_parts(_parts(saved), _parts(given), path, is_ordered=not given.get("own_forward"))
+        yield from _among_parts(parts_of(saved), parts_of(given), path, is_ordered=not given.get("own_forward"))
 
 
 def _among_parts(
@@ -57,16 +80,10 @@ def _among_parts(
         yield Difference(path, "", f"the order {old}", f"the order {new}", False)
 
 
-def _parts(layer: Description) -> dict[str, Description]:
-    parts = {name: value for name, value in layer["settings"].items() if is_description(value)}
-    network = _parts(parts.pop("network")) if layer["layer"] == "Model" and "network" in parts else {}
-    return network | parts | layer["children"]
-
-
 def _settings(layer: Description) -> dict[str, object]:
     ours = set(arguments(_base(layer)))
     in_parts = ours - _OF_THE_LOSS - _BESIDE_PARTS.get(_base(layer).__name__, set())
-    left_out = {"seed", "rng", *(in_parts if _parts(layer) else ours & _NO_EFFECT)}
+    left_out = {"seed", "rng", *(in_parts if parts_of(layer) else ours & _NO_EFFECT)}
     return {name: v for name, v in layer["settings"].items() if name not in left_out and not is_description(v)}
 
 

@@ -1,14 +1,21 @@
 """Noticing that a run has diverged, and undoing it."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 import numpy as np
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.bookkeeping.ties import checked_ties
+from minicaps.nn.checks import NotFiniteError
 from minicaps.nn.model import Model
+from minicaps.nn.ties import checked_ties
+from minicaps.training.batches import Batch
+from minicaps.training.progress import Position
 from minicaps.training.team import Team
+
+_LOOK_EVERY = 20  # steps. Each look waits for the GPU
 
 
 class DivergedError(FloatingPointError):
@@ -24,43 +31,46 @@ class Guard:
     """Keeps a copy of the last arrays that gave a finite loss, and goes back to it."""
 
     def __init__(self, model: Model, team: Team) -> None:
-        self.model, self.team, self.good = model, team, dict[str, Array]()
+        self.model, self.team, self.mean_loss = model, team, float("nan")
         self.first_loss: float | None = None
-        self.follow()
+        self.remember_weights()
 
-    def watch(self, mean_loss: float, step: int) -> None:
-        """Warn, once, of a loss that explodes and stays finite. It may yet come back, so the run goes on."""
-        if self.first_loss is None:
-            self.first_loss = mean_loss
-        elif has_exploded(self.first_loss, mean_loss):
-            if self.team.is_leader:
-                warnings.warn(
-                    f"the loss has exploded, from {self.first_loss:.3g} to a mean of {mean_loss:.3g} by step {step}. "
-                    "Lower the learning rate, or scale the inputs.", stacklevel=4,
-                )
-            self.first_loss = float("inf")
-
-    def follow(self) -> None:
-        """After the caller has had the chance to change arrays, or to replace parts."""
+    def remember_weights(self) -> None:
+        """The arrays count as good as they are now."""
         self.good = {name: array.copy() for name, array in self._arrays().items()}
 
-    def approve(self, loss: Array, step: int) -> float:
-        """Call between a step's loss and its update."""
-        self.check(loss, step)
-        arrays = self._arrays()
-        if [(name, a.shape) for name, a in arrays.items()] != [(name, a.shape) for name, a in self.good.items()]:
-            self.follow()  # a layer has made or replaced an array
-        for name, array in arrays.items():
-            self.good[name][...] = array
-        return float(loss)
+    @contextmanager
+    def watching(self, at: Position) -> Iterator[None]:
+        """In place of NumPy's warnings of overflow."""
+        try:
+            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+                yield
+        except NotFiniteError:  # the weights are finite, but so large that the validation's scores are not
+            self._give_up(at.step)
 
-    def check(self, loss: Array | float, step: int) -> None:
-        arrays = self._arrays()
-        is_finite = np.isfinite(float(loss)) and all(array_module(a).isfinite(a).all() for a in arrays.values())
-        if self.team.anyone(not is_finite):
-            self.give_up(step)
+    def check_if_due(self, at: Position, batch: Batch) -> None:
+        """Between a step's loss and its update. A loss that explodes and stays finite may come back, so it warns."""
+        if batch.number % _LOOK_EVERY and not batch.is_last:
+            return
+        self.check(at)
+        self.good.clear()  # so that there is never a second copy
+        self.remember_weights()
+        self.mean_loss = mean = float(at.sums["total"]) / batch.seen
+        if self.first_loss is None:
+            self.first_loss = mean
+        elif has_exploded(self.first_loss, mean) and self.team.is_leader:
+            warnings.warn(
+                f"the loss has exploded, from {self.first_loss:.3g} to a mean of {mean:.3g} by step {at.step}. Lower "
+                "the learning rate, or scale the inputs.", stacklevel=3,
+            )
+            self.first_loss = float("inf")
 
-    def give_up(self, step: int) -> NoReturn:
+    def check(self, at: Position) -> None:
+        loss, arrays = float(at.sums.get("total", 0.0)), self._arrays().values()
+        if self.team.anyone(not (np.isfinite(loss) and all(array_module(a).isfinite(a).all() for a in arrays))):
+            self._give_up(at.step)
+
+    def _give_up(self, step: int) -> NoReturn:
         for name, array in self._arrays().items():
             array[...] = self.good.get(name, array)
         raise DivergedError(

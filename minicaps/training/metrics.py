@@ -6,13 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minicaps.backend import to_host
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.nn.checks import ShapeError, check_finite, check_labels, check_scores
-from minicaps.nn.layer import Flow
+from minicaps.fast.swapping import accelerated
+from minicaps.nn.batches import Samples, admitted, batch_indices, checked_labels, in_batches
+from minicaps.nn.checks import check_labels, check_scores, numbered
+from minicaps.nn.layer import evaluating
 from minicaps.nn.model import Model
-from minicaps.nn.seam import losses_and_output
-from minicaps.training.batches import Augmentation, Samples, batch_indices, sample_count, stacked, take
-from minicaps.training.read_ahead import read_ahead
 
 
 def classification_metrics(labels: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
@@ -39,19 +37,20 @@ def per_class_metrics(labels: ArrayLike, scores: ArrayLike) -> dict[str, float]:
 def evaluate(
     model: Model, x: Samples, labels: ArrayLike, batch_size: int | None = None, *, per_class: bool = False
 ) -> dict[str, float]:
-    """The mean `"loss"` in evaluation mode, and a classifier's `classification_metrics`.
+    """The mean `"loss"` of `accelerated(model)` in evaluation mode, and a classifier's `classification_metrics`.
 
     With k labels on a sample, the prediction is the k highest scores, and it is right if all k are. `per_class`
     adds `per_class_metrics`, for one label a sample. With labels (B, T), every figure is per token.
     """
-    labels = checked_targets(model, x, labels)
-    loss, scores, is_sequence, is_brief = 0.0, [], False, False
-    with mode(model, training=False), read_ahead(x, parts := batch_indices(x, batch_size, model), model) as x:
-        for part in parts:
-            losses, y = losses_and_output(model, model.batch(x, part), labels[part])
+    model, labels = accelerated(model), checked_labels(x, labels)
+    has_classes = model.classifies or (labels.ndim == 1 and labels.dtype.kind in "iu")
+    loss, scores, is_sequence, is_brief, parts = 0.0, [], False, False, batch_indices(x, batch_size, model)
+    for part, batch in zip(parts, in_batches(x, parts, model), strict=True):
+        with evaluating(), numbered(part):
+            losses, y = model._losses_and_output(admitted(model, batch, cast=True), labels[part])
             loss += float(losses["total"]) * len(part) / len(labels)
-            if _classifies(model, labels):
-                check_scores(found := to_host(model.scores(y)), part)
+            if has_classes:
+                check_scores(found := to_host(model.scores(y)))
                 is_sequence = model.classifies and found.ndim == 3 and labels.shape[1:2] == found.shape[1:2]
                 is_brief = is_sequence and labels.ndim == 2 and not per_class  # every token's scores may not fit
                 scores.append(found.argmax(axis=2) if is_brief else found)
@@ -60,7 +59,7 @@ def evaluate(
         labels, scores = np.concatenate(labels), [np.concatenate(part) for part in scores]  # each step is a sample
     if is_brief:
         figures |= classification_metrics(labels.astype(int), np.concatenate(scores))
-    elif scores and scores[0].ndim == 2 and scores[0].shape[1] > max(1, labels.max()) and labels.min() >= 0:
+    elif scores and _are_classes(labels, scores[0].shape[1:], model.classifies):
         joined = np.concatenate(scores)
         truth, predicted = _decisions(labels, joined)
         figures |= classification_metrics(truth, predicted)
@@ -70,40 +69,15 @@ def evaluate(
     return figures
 
 
-def checked_targets(model: Model, x: Samples, labels: ArrayLike, augment: Augmentation | None = None) -> np.ndarray:
-    """All the labels on the host, refused now if any of them would stop a run later."""
-    labels = stacked(labels, "labels") if isinstance(labels, list) else to_host(labels)
-    if labels.ndim == 0 or len(labels) != sample_count(x):
-        raise ValueError(f"expected a label for each of the {sample_count(x)} samples, got shape {labels.shape}")
-    if model.classifies:
-        first = x if augment is None else augment(to_host(take(x, np.arange(1))), np.random.default_rng(0))
-        with mode(model, training=False):
-            scores = model.scores(model(sample := model.batch(first, np.arange(1))))
-            if scores.ndim in (2, 3) and labels.shape[1:] not in (scores.shape[1:-1], scores.shape[1:]):
-                _try_odd_labels(model, sample, labels, (len(labels), *scores.shape[1:]))
-        if scores.ndim == 3 and labels.shape[1:] == scores.shape[1:2]:
-            check_labels(labels, scores.shape[-1], axes=2)
-        elif scores.ndim != 3 or labels.ndim != 2:
-            check_labels(labels.reshape(len(labels), -1) if labels.ndim > 2 else labels, scores.shape[-1])
-    else:
-        check_finite(labels, what="targets")
-    return labels
-
-
-def _try_odd_labels(model: Model, sample: Flow, labels: np.ndarray, scores: tuple[int, ...]) -> None:
-    """A user's own loss may take them."""
-    try:
-        model.loss_forward(sample, np.zeros((1, *labels.shape[1:]), int))
-    except ShapeError as error:
-        pool = " For one label a sequence, pool the steps with GlobalAveragePool."
-        raise ShapeError(
-            f"expected labels of shape {scores[:-1]}, or rows of targets {scores}, got {labels.shape}."
-            + pool * (len(scores) == 3 and labels.ndim == 1)
-        ) from error
-
-
-def _classifies(model: Model, labels: np.ndarray) -> bool:
-    return model.classifies or (labels.ndim == 1 and labels.dtype.kind in "iu")
+def _are_classes(labels: np.ndarray, scores: tuple[int, ...], is_claimed: bool) -> bool:
+    """Whether the labels are indices of one sample's `scores`, or rows like them."""
+    if len(scores) != 1 or scores[0] < 2:
+        return False
+    if labels.ndim > 1:
+        return labels.shape[1:] == scores
+    if is_claimed:
+        check_labels(labels, scores[0])
+    return bool(labels.min() >= 0 and labels.max() < scores[0])
 
 
 def _decisions(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaps.backend import Array, device_of, to_device
-from minicaps.files import FilePath, read_tensors, write_tensors
-from minicaps.nn.bookkeeping.parts import attribute_paths, join, listed, place_of, put
-from minicaps.nn.bookkeeping.ties import Tie, checked_ties
+from minicaps.backend import Array, device_of, to_device, to_host
+from minicaps.files import FilePath, read_tensors, tensors_as_bytes, tensors_from_bytes, write_atomically
 from minicaps.nn.layer import Layer
 from minicaps.nn.model import Model
+from minicaps.nn.parts import join, put
+from minicaps.nn.ties import Tie, checked_ties, convert, exchange
+from minicaps.training import upgrade
 from minicaps.training.descriptions import as_json, build, describe
 from minicaps.training.differences import differences
 
@@ -27,6 +28,9 @@ class Saved(NamedTuple):
 
     arrays: dict[str, np.ndarray]  # "params/NAME" and "state/NAME"; in a checkpoint also "optimizer/NAME"
     record: dict[str, Any]
+
+    def arrays_under(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     @property
     def ties(self) -> dict[str, Tie]:
@@ -41,14 +45,23 @@ class Saved(NamedTuple):
 
 def save(model: Layer, path: FilePath) -> None:
     """Write a layer or a model, with its settings, to one file."""
-    write(path, model, {}, {})
+    write_atomically(path, as_bytes(model))
 
 
 def load(path: FilePath, into: Layer | None = None) -> Any:
     """Read a model onto the CPU. If it holds layers of your own, build the same network and pass it as `into`."""
-    saved = read(path)
+    return _opened(read(path), into, path)
+
+
+def from_bytes(content: bytes) -> Any:
+    """The model that `as_bytes` was given."""
+    return _opened(_with_record(*tensors_from_bytes(content), "the model"), None, "the model")
+
+
+def _opened(saved: Saved, into: Layer | None, path: FilePath) -> Layer:
     try:
         model = _rebuilt(saved) if into is None else into
+        upgrade.in_place(*saved, model)
         check_arrays(model, saved)
         if into is not None:
             _check_network(into, saved, path)
@@ -60,25 +73,31 @@ def load(path: FilePath, into: Layer | None = None) -> Any:
     return model
 
 
-def write(path: FilePath, model: Layer, more_arrays: Mapping[str, Array], more_record: Mapping[str, object]) -> None:
-    arrays, first_paths = model._arrays(), {id(layer): name for name, layer in reversed(list(model.walk()))}
-    ties = checked_ties(arrays)
+def as_bytes(
+    model: Layer, more_arrays: Mapping[str, Array] | None = None, more_record: Mapping[str, object] | None = None
+) -> bytes:
+    arrays, parts = model._arrays(), dict(model.walk())
+    ties, first_paths = checked_ties(arrays), {id(vars(part)): path for path, part in reversed(parts.items())}
     record = {
         "model": describe(model),
         "ties": ties,
-        "same": {name: first_paths[id(layer)] for name, layer in model.walk() if first_paths[id(layer)] != name},
-        "training": {name: layer.training for name, layer in model.walk()},
-        "generators": {name: rng.bit_generator.state for name, rng in generators(model)},
+        "same": {path: first for path, part in parts.items() if (first := first_paths[id(vars(part))]) != path},
+        "training": {path: part.training for path, part in parts.items()},
+        "generators": {name: rng.bit_generator.state for name, rng in _generators(model)},
         "metadata": model.metadata if isinstance(model, Model) else {},
-        "targets": vars(model).get("_targets"),
-        **more_record,
+        "classifies": {path: vars(part)["classifies"] for path, part in parts.items() if "classifies" in vars(part)},
+        **(more_record or {}),
     }
     metadata = {"format": "minicaps", "format_version": str(FORMAT_VERSION), "record": json.dumps(as_json(record))}
-    write_tensors(path, {name: a for name, a in arrays.items() if name not in ties} | dict(more_arrays), metadata)
+    once = {name: array for name, array in arrays.items() if name not in ties}
+    return tensors_as_bytes({**once, **(more_arrays or {})}, metadata)
 
 
 def read(path: FilePath) -> Saved:
-    arrays, metadata = read_tensors(path)
+    return _with_record(*read_tensors(path), path)
+
+
+def _with_record(arrays: dict[str, np.ndarray], metadata: dict[str, str], path: FilePath) -> Saved:
     if metadata.get("format") != "minicaps":
         raise ValueError(f"{path} is a safetensors file, but minicaps did not save it")
     if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
@@ -95,10 +114,10 @@ def read(path: FilePath) -> Saved:
 def check_arrays(model: Layer, saved: Saved) -> None:
     """Their names, shapes and ties."""
     wanted, found = model._arrays(), saved.model_arrays
-    ties, unsaved = checked_ties(wanted), _never_saved(model, saved)
+    ties = checked_ties(wanted)
     for name in wanted | found:
         ours, theirs = (arrays[name].shape if name in arrays else "nothing" for arrays in (wanted, found))
-        if ours != theirs and name not in unsaved:
+        if ours != theirs:
             raise ValueError(f"for {name!r} the model has {ours} and the file {theirs}")
     for name, tie in saved.ties.items():
         if ties.get(name, Tie(name, None)).first != ties.get(tie.first, tie).first:
@@ -110,12 +129,7 @@ def check_arrays(model: Layer, saved: Saved) -> None:
 
 def fill(model: Layer, saved: Saved) -> None:
     """Put the saved arrays, in their dtype, into `model` on its device. Call `check_arrays` first."""
-    found, ties = saved.model_arrays, checked_ties(model._arrays())
-    if unsaved := [name for name in _never_saved(model, saved) if name not in ties]:
-        warnings.warn(
-            f"the file lacks {', '.join(unsaved)}, so they keep their present values: the minicaps that saved it "
-            "left out layers that were kept as attributes", stacklevel=3,
-        )
+    found, record = saved.model_arrays, saved.record
 
     def filled(name: str, array: Array) -> Array:
         """In place where it can be, so that whatever else holds the array sees the values."""
@@ -125,31 +139,40 @@ def fill(model: Layer, saved: Saved) -> None:
         array[...] = new
         return array
 
-    model._convert(filled)
+    convert(model, filled)
     for path, layer in model.walk():
-        if (training := saved.record["training"].get(path, layer.training)) != layer.training:
-            layer.training = training
-    for name, rng in generators(model):
-        rng.bit_generator.state = saved.record["generators"].get(name, rng.bit_generator.state)
+        vars(layer).update({k: record[k][path] for k in ("training", "classifies") if path in record.get(k, ())})
+    for name, rng in _generators(model):
+        rng.bit_generator.state = record.get("generators", {}).get(name, rng.bit_generator.state)
     if isinstance(model, Model):
-        model.metadata.update(saved.record["metadata"])
-        if targets := saved.record.get("targets", vars(model).get("_targets", "unknown")):
-            vars(model)["_targets"] = targets
+        model.metadata.update(record.get("metadata", {}))
+
+
+def snapshot(model: Layer, prefix: str = "") -> Saved:
+    """A copy of the generators, and of the arrays whose names in a file begin with `prefix`."""
+    arrays = {name: to_host(array).copy() for name, array in model._arrays().items() if name.startswith(prefix)}
+    return Saved(arrays, {"generators": {name: rng.bit_generator.state for name, rng in _generators(model)}})
+
+
+def adopt(model: Layer, taken: Saved) -> None:
+    """Take over a `snapshot`. A layer's state may be shaped by its last batch, and then stays."""
+    shapes = {name: array.shape for name, array in model._arrays().items()}
+    fill(model, Saved({name: a for name, a in taken.arrays.items() if a.shape == shapes.get(name)}, taken.record))
 
 
 def _rebuilt(saved: Saved) -> Layer:
     """With the parts that it had, in their order, and each layer or array that was used twice shared again."""
     model, paths = build(saved.record["model"]), list(saved.record["training"])
     for path, layer in list(model.walk()):
-        children = listed(layer)
+        children = layer._own("children")
         for name in sorted(children, key=lambda name: [*paths, join(path, name)].index(join(path, name))):
             child = children.pop(name)
             if join(path, name) in paths:
                 children[name] = child
     for path, first in saved.record.get("same", {}).items():
-        put(*place_of(model, path), model[first])
+        put(*model._place_of(path), model[first])
     arrays = model._arrays()
-    model._exchange({id(arrays[name]): tie.view(arrays[tie.first]) for name, tie in saved.ties.items()})
+    exchange(model, {id(arrays[name]): tie.view(arrays[tie.first]) for name, tie in saved.ties.items()})
     return model
 
 
@@ -161,16 +184,10 @@ def _check_network(model: Layer, saved: Saved, path: FilePath) -> None:
             "change the setting or replace the part."
         )
     if found:
-        warnings.warn(f"the model was filled, but differs from {path}: {'; '.join(map(str, found))}", stacklevel=3)
+        warnings.warn(f"the model was filled, but differs from {path}: {'; '.join(map(str, found))}", stacklevel=4)
 
 
-def _never_saved(model: Layer, saved: Saved) -> list[str]:
-    """The first release, whose files have no "ties", knew nothing of layers that are kept as attributes."""
-    kept = () if "ties" in saved.record else attribute_paths(model)
-    return [name for name in model._arrays() if name.partition("/")[2].startswith(kept) and name not in saved.arrays]
-
-
-def generators(model: Layer) -> Iterator[tuple[str, np.random.Generator]]:
+def _generators(model: Layer) -> Iterator[tuple[str, np.random.Generator]]:
     for path, layer in model.walk():
         for name, value in vars(layer).items():
             if isinstance(value, np.random.Generator):

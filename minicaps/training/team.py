@@ -1,20 +1,18 @@
 """MPI ranks that exchange data, and that all fail if one does.
 
-Each exchange begins with a meeting, a few numbers that look the same wherever in the run it is held. A rank that fails
-goes to one more meeting and says so. Whichever exchange the others had come for, they raise its error instead.
+Every exchange begins with a meeting. A rank that fails goes to one more meeting and says so, and whatever the others
+had come for, they raise its error. If they do not come, it ends the job.
 """
 
+import os
 import pickle
-import signal
+import platform
 import sys
-import threading
 import time
 import traceback
-import zlib
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from types import FrameType
+from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,9 +20,7 @@ import numpy as np
 World: TypeAlias = Any  # an mpi4py communicator, or None for one process
 T = TypeVar("T")
 
-_PATIENCE = 30.0  # seconds that a failed rank waits for the others, before it ends the job
-_LONGEST_MESSAGE = 2**30  # bytes; MPI counts in 32 bits
-_held: list[BaseException] = []  # raised by signals in the middle of an exchange
+_PATIENCE = 30.0  # seconds that a failed rank waits for the others
 
 
 class Team:
@@ -34,97 +30,79 @@ class Team:
         self.rank: int = 0 if world is None else world.rank
         self.size: int = 1 if world is None else world.size
         self.is_leader = self.rank == 0  # only it prints and writes
-        self._world, self._has_failed = world, False
+        self._world, self._arrival, self._has_failed, self._undo = world, None, False, ExitStack()
 
     def __enter__(self) -> Self:
         if self.size > 1:
-            self._handlers = _hold_signals()
-            self._own, request = self._world.Idup()  # so that no message of the user's is taken for one of ours
-            self._wait(request)
+            self._own = self._world.Dup()  # so that no message of the user's is taken for one of ours
+            self._undo.callback(self._own.Free)
+            self._keep_to_own_cores()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self.size == 1:
-            return
-        try:
-            if error is None:
-                self.meet("end")
-                self.meet("end")  # tells of a Ctrl-C that came while this rank waited at the first
-            elif not self._has_failed:
-                self._meet("end", 0, error)
-        finally:
-            self._own.Free()
-            for number, handler in self._handlers.items():
-                if getattr(signal.getsignal(number), "func", None) is _on_signal:
-                    signal.signal(number, handler)
-            late, _held[:] = _held[:1], []
-        if late and error is None:
-            raise late[0]
+        with self._undo:
+            if not self._has_failed:
+                self.gather(None, "the end", error)
 
-    def meet(self, purpose: str, number: int = 0) -> int:
-        """Wait for all ranks, and give the largest of their numbers. They must have come for the same purpose."""
-        return number if self.size == 1 else self._meet(purpose, number, _held.pop() if _held else None)
+    def gather(self, value: T, purpose: str = "a value", error: BaseException | None = None) -> list[T]:
+        """A meeting. Gives every rank's value."""
+        if self.size == 1:
+            return [value]
+        said = purpose, pickle.dumps(value), error and _report(error)
+        self._wait_for_all(error)
+        purposes, values, reports = zip(*self._own.allgather(said), strict=True)
+        self._has_failed = any(reports) or len(set(purposes)) > 1
+        if error is None and any(reports):
+            raise next(_relayed(rank, *report) for rank, report in enumerate(reports) if report)
+        if error is None and self._has_failed:
+            raise ValueError(f"the MPI ranks are out of step: they came for {' and for '.join(purposes)}")
+        return list(map(pickle.loads, values))
 
     def anyone(self, says: bool) -> bool:
-        return bool(self.meet("vote", int(says)))
+        return any(self.gather(says, "a vote"))
 
     def total(self, mine: np.ndarray, purpose: str) -> np.ndarray:
         total = np.empty_like(mine)
-        self.meet(purpose)
+        self.gather(None, purpose)
         self._own.Allreduce(mine, total)
         return total
-
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value."""
-        if self.size == 1:
-            return [value]
-        packed = pickle.dumps(value)
-        self.meet("gather")
-        return [pickle.loads(each) for each in self._own.allgather(packed)]
 
     def from_leader(self, make: Callable[[], T]) -> T:
         """What `make` gives on rank 0. No other rank calls it."""
         if self.size == 1:
             return make()
-        packed = bytearray(pickle.dumps(make(), protocol=5) if self.is_leader else b"")
-        length = self.meet("length", len(packed))
-        packed = packed or bytearray(length)
-        self.meet("broadcast")
-        for start in range(0, length, _LONGEST_MESSAGE):
-            self._own.Bcast(memoryview(packed)[start:start + _LONGEST_MESSAGE])
-        return pickle.loads(packed)
+        from mpi4py.util import pkl5  # which can send more than 2 GB
 
-    def _meet(self, purpose: str, number: int, error: BaseException | None) -> int:
-        from mpi4py import MPI
+        value = make() if self.is_leader else None
+        self.gather(None, "a broadcast")
+        return pkl5.Intracomm(self._own).bcast(value)
 
-        tag = zlib.crc32(purpose.encode())
-        said = np.array([error is not None, number, tag, -tag], np.int64)
-        self._wait(self._own.Iallreduce(MPI.IN_PLACE, said, MPI.MAX), error)
-        self._has_failed = bool(said[0] or said[2] != -said[3])
-        if said[0]:
-            reports = self._own.allgather(None if error is None else _report(error))
-            if error is None:
-                raise next(_relayed(rank, *report) for rank, report in enumerate(reports) if report)
-            if error is not sys.exception():
-                raise error
-        elif self._has_failed:
-            theirs = next(other for other in self._own.allgather(purpose) if other != purpose)
-            raise ValueError(f"the MPI ranks are out of step: this one came for {purpose}, and another for {theirs}")
-        return int(said[1])
-
-    def _wait(self, request: Any, error: BaseException | None = None) -> None:
-        began = untroubled = time.monotonic()
-        while not request.Test():
-            now = time.monotonic()
-            if error is None and not _held:
-                untroubled = now
-            elif now - untroubled > _PATIENCE:  # the others may be waiting for this rank, in the user's own MPI call
-                traceback.print_exception(_held[0] if error is None else error)
+    def _wait_for_all(self, error: BaseException | None) -> None:
+        self._arrival = arrival = self._arrival or self._own.Ibarrier()  # Ctrl-C may have cut the last wait short
+        began = time.monotonic()
+        while not arrival.Test():
+            if (waited := time.monotonic() - began) > _PATIENCE and error is not None:
+                traceback.print_exception(error)
                 print(f"error: MPI rank {self.rank} failed, and the others do not answer", file=sys.stderr, flush=True)
                 time.sleep(0.5)  # the launcher drops output that it has not yet passed on
                 self._world.Abort(1)
-            if now - began > 0.001:  # MPI's own wait would keep a core busy
-                time.sleep(min(0.01, (now - began) / 50))
+            if waited > 0.001:  # MPI's own wait would keep a core busy
+                time.sleep(min(0.01, waited / 50))
+        self._arrival = None
+
+    def _keep_to_own_cores(self) -> None:
+        """Hold BLAS, and so our threads, to this rank's share of its machine. A launcher may have bound it to some."""
+        from threadpoolctl import ThreadpoolController
+
+        places, blas = self.gather({(platform.node(), core) for core in _cores()}), ThreadpoolController()
+        users, mine = Counter(place for each in places for place in each), places[self.rank]
+        share = max(1, len(mine) // max(users[place] for place in mine))
+        allowed = [pool["num_threads"] for pool in blas.select(user_api="blas").info()]
+        self._undo.enter_context(blas.limit(limits=min([share, *allowed]), user_api="blas"))
+
+
+def _cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def _report(error: BaseException) -> tuple[bytes, str]:
@@ -142,25 +120,3 @@ def _relayed(rank: int, packed: bytes, text: str) -> BaseException:
     error.add_note(f"(on MPI rank {rank})")
     error.__cause__ = RuntimeError(f"on MPI rank {rank}:\n{text}")
     return error
-
-
-def _hold_signals() -> dict[int, Any]:
-    """Ctrl-C between a meeting and its exchange would strand the others. Returns the handlers that were replaced."""
-    if threading.current_thread() is not threading.main_thread():
-        return {}
-    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in signal.valid_signals()}
-    handlers = {n: h for n, h in handlers.items() if callable(h) and getattr(h, "func", None) is not _on_signal}
-    for number, handler in handlers.items():
-        signal.signal(number, partial(_on_signal, handler))
-    return handlers
-
-
-def _on_signal(handler: Callable[[int, FrameType | None], object], number: int, frame: FrameType | None) -> None:
-    try:
-        handler(number, frame)
-    except BaseException as error:
-        while frame is not None and frame.f_globals is not globals():
-            frame = frame.f_back
-        if frame is None:
-            raise
-        _held.append(error)  # until the next meeting

@@ -25,6 +25,7 @@ class TwoDirectional(Layer):
     """
 
     _columns_are_positions = False
+    _fixed = ("inputs", "outputs", "start", "bias")
 
     def __init__(
         self, inputs: tuple[int, int], outputs: tuple[int, int], *, start: str = "identity", bias: bool = False

@@ -1,16 +1,17 @@
 """CaffeNet, VGG-16 and ResNet-18, with Two-Directional layers or dense ones ahead of the classifier."""
 
+from typing import Any
+
 import numpy as np
 
-from minicaps.data.pictures import PictureFormat
-from minicaps.nn.bookkeeping.modes import mode
-from minicaps.nn.bookkeeping.settings import PassedOn, Setting, warn_if_given
+from minicaps.nn.batches import Samples, admitted
 from minicaps.nn.checks import inside, one_of, sizes, whole, within
+from minicaps.nn.layer import Layer, evaluating
 from minicaps.nn.losses import CrossEntropy
-from minicaps.nn.model import Model
+from minicaps.nn.model import Classes, Model
 from minicaps.nn.random import Seed, generator
-from minicaps.nn.seam import hand_over
-from minicaps.training.batches import Samples
+from minicaps.nn.settings import OfParts, Setting, warn_if_given
+from minicaps.pictures import PictureFormat
 from minicaps.two_directional.backbones import BACKBONES
 from minicaps.two_directional.heads import activate, average_head, dense_head, two_directional_head
 from minicaps.two_directional.loss import LabelSquaredError
@@ -32,8 +33,10 @@ class TwoDirectionalCNN(Model):
     """
 
     input_shape = Setting[tuple[int, ...] | None](lambda name, shape: shape and sizes(name, shape, 3))
-    dropout = PassedOn(within, 0, 1, to=("head.dropout*",), called="p")
-    squared_error: str | None = None  # for pickles of the first release
+    dropout = OfParts(within, 0, 1, at=("head.dropout*",), called="p")
+    classes = Classes(whole)
+    squared_error = Setting[Any](one_of, None, "relu", "sigmoid")
+    _fixed = ("backbone", "classes", "head", "width", "reading", "start", "bias", "squared_error")
 
     def __init__(
         self, backbone: str = "resnet18", classes: int = 1000, *, head: str = "two-directional",
@@ -43,16 +46,14 @@ class TwoDirectionalCNN(Model):
     ) -> None:
         self.backbone, self.head = one_of("backbone", backbone, *BACKBONES), one_of("head", head, *HEADS)
         self.input_shape = shape = sizes("input_shape", input_shape or BACKBONES[backbone].input_shape, 3)
-        self.classes, self.width, self.dropout = whole("classes", classes), whole("width", width), dropout
+        self.classes, self.width, self.dropout = classes, whole("width", width), dropout
         self.reading, self.start, self.bias = one_of("reading", reading, "positions", "channels"), start, bias
-        self.squared_error = one_of("squared_error", squared_error, None, "relu", "sigmoid")
+        self.squared_error, self.method = squared_error, method
         warn_if_given(self, TwoDirectionalCNN, HEADS[head], f"with head={head!r}")
 
         rng = generator(seed)
         convolutions = BACKBONES[backbone].build(shape, rng)
-        hand_over(method, self, convolutions)
-        with inside("backbone"), mode(convolutions, training=False):
-            self.map_shape = shape = convolutions(np.zeros((1, *shape), np.float32)).shape[1:]
+        shape = self._output_shape(convolutions)
         if head == "two-directional":
             top = two_directional_head(shape, classes, width, dropout, rng, reading=reading, start=start, bias=bias)
         elif head == "dense":
@@ -63,6 +64,11 @@ class TwoDirectionalCNN(Model):
             activate(top, squared_error)
         loss = LabelSquaredError() if squared_error else CrossEntropy()
         self.children = {"backbone": convolutions, "head": top, "loss": loss}
+
+    @property
+    def map_shape(self) -> tuple[int, ...]:
+        """(H', W', C), of what the backbone makes of a blank picture."""
+        return self._output_shape(self["backbone"])
 
     @property
     def picture_format(self) -> PictureFormat:
@@ -79,4 +85,14 @@ class TwoDirectionalCNN(Model):
 
     def head_model(self) -> Model:
         """The head alone, to `fit` on `feature_maps`. It shares its layers with this model."""
-        return Model(self["head"], self["loss"], method=self.method)
+        parts = self._own("children")
+        return Model(parts["head"], parts["loss"], method=self.method)
+
+    def _output_shape(self, backbone: Layer) -> tuple[int, ...]:
+        """It is measured again only after a change."""
+        form, measured = f"{backbone!r} on {self.input_shape}", vars(self).get("_measured", ("", ()))
+        if measured[0] != form:
+            with inside("backbone"), evaluating():
+                blank = admitted(backbone, np.zeros((1, *(self.input_shape or ()))), cast=True)
+                self._measured = measured = form, backbone(blank).shape[1:]
+        return measured[1]

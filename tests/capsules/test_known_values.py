@@ -19,7 +19,7 @@ def voting(request, on):
     def make(iterations, **options):
         layer = mc.RoutedCapsules((3, 1), (2, 2), iterations, method=request.param, **options)
         layer.params["W"] = on(U[..., None])
-        return layer
+        return mc.accelerated(layer)
 
     return make
 
@@ -131,12 +131,12 @@ def test_routing_equals_plain_loops(one, method, device, on, rng):
                 v[sample, j] = (s @ s) / (1 + s @ s) * s / np.sqrt(s @ s)
             for i, j in product(range(I), range(J)):
                 b[i, j] += (W[i, j] @ u[sample, i]) @ v[sample, j]
-    close(layer.to(device)(on(u)), v, 1e-12)
+    close(mc.accelerated(layer.to(device))(on(u)), v, 1e-12)
 
 
 @pytest.mark.parametrize("method", ["plain", "fast"])
 def test_the_slope_of_the_primary_capsules_leaky_relu(method, rng):
-    layer = mc.PrimaryCapsules(1, 1, 2, 1, 1, activation="leaky_relu", slope=0.5, method=method)
+    layer = mc.accelerated(mc.PrimaryCapsules(1, 1, 2, 1, 1, activation="leaky_relu", slope=0.5, method=method))
     layer.params["W"][...] = [3, -8]
     close(layer(np.ones((1, 1, 1, 1), np.float32)), np.array([[[3, -4]]]) * 5 / 26)
     mc.assert_gradients(layer, rng.standard_normal((2, 3, 4, 1)))

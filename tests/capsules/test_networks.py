@@ -43,9 +43,9 @@ def test_several_labels_train_and_score(rng):
 def test_fast_routing_equals_plain_across_several_blocks(rng):
     layer, u = randomized(mc.RoutedCapsules((300, 8), (10, 4), 4), rng), rng.standard_normal((16, 300, 8)) / 9
     dv, results = rng.standard_normal((16, 10, 4)), []
-    for layer.method in ("plain", "fast"):
-        v, cache = layer.forward(u)
-        du, grads = layer.backward(dv, cache)
+    for each in layer, mc.accelerated(layer):
+        v, cache = each.forward(u)
+        du, grads = each.backward(dv, cache)
         results.append((v, du, grads["W"]))
     for plain, fast in zip(*results, strict=True):
         close(fast, plain, 1e-10)
@@ -57,6 +57,7 @@ def test_the_stopped_gradients_surrogate_has_the_layers_value(rng):
     close(layer.surrogate(cache)(u), v, 1e-12)
 
 
+@pytest.mark.slow
 def test_small_dl4j_network_on_mnist(mnist_folder):
     data, model = mc.load_dataset(mnist_folder), mc.DL4JCapsNet.small()
     history = mc.fit(model, data.x_train, data.labels_train, epochs=2, batch_size=64, progress=False)

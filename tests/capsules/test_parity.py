@@ -44,7 +44,7 @@ def test_squash_length_mask_and_margin(B, J, D):
     assert_parity(mc.MarginLoss(), np.abs(np.tanh(s[..., 0])), lambda n, p: margin(n, torch.tensor(T)), T)
 
 
-@pytest.mark.parametrize("method", ["plain", "fast"])
+@pytest.mark.parametrize("method", ["auto", "fast"])
 @pytest.mark.parametrize("gradient", ["exact", "stopped"])
 @given(size, size, size, size, size, size, st.booleans(), st.booleans())
 def test_routing(method, gradient, B, I, K, J, D, iterations, leaky, bias):
@@ -69,7 +69,7 @@ def primary_capsules(x, p, activation):
     return squash(conv2d(maps, p["primary.W"], p["primary.b"], (2, 2)).reshape(len(x), -1, 8))
 
 
-@pytest.mark.parametrize("method", ["plain", "fast"])
+@pytest.mark.parametrize("method", ["auto", "fast"])
 def test_capsnet_with_stacked_routing_and_decoder(method, rng):
     def reference(x, labels, p):
         v, T = route(route(primary_capsules(x, p, F.relu), p["hidden0.W"]), p["routing.W"]), F.one_hot(labels, 4)

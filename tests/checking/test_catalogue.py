@@ -1,9 +1,9 @@
-"""Every planted mistake is caught and named, and the same layers pass without it. benchmarks/checker.py does more."""
+"""Every planted mistake is caught and named, and the same layers pass without it. corpus/checker.py does more."""
 
 import pytest
 
 import minicaps as mc
-from benchmarks.planted_mistakes import MISTAKES, cases, planted
+from tests.corpus.planted_mistakes import MISTAKES, cases, planted
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=str)

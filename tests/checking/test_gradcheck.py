@@ -218,6 +218,7 @@ def test_one_wrong_entry_among_a_quarter_of_a_million_is_found(rng):
     assert [failure.index for failure in report.failures] == [(123, 456)]
 
 
+@pytest.mark.slow
 def test_one_percent_in_the_full_capsnet_is_caught(rng):
     model = mc.CapsNet()
     spoiled(model["routing"], "W", lambda g: 1.01 * g)
@@ -249,14 +250,6 @@ def test_kept_state_is_caught(x):
 
     assert found(mc.gradcheck(Counting(), x)) == found(mc.gradcheck(Accumulating(), x)) == [("", "input", "stateful")]
     assert topics(mc.gradcheck(Remembering(), x)) == {"kept-state"}
-
-
-def test_a_shortcut_that_disagrees_with_backward_is_caught(x):
-    class Lazy(mc.BatchNorm):
-        def param_grads(self, dy, cache):
-            return self.backward(dy, cache)[1] | {"beta": dy[0]}
-
-    assert found(mc.gradcheck(Lazy(4), x)) == [("", "beta", "shortcut")]
 
 
 @pytest.mark.parametrize(("layer", "expected"), [

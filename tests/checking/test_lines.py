@@ -9,8 +9,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import minicaps as mc
-from benchmarks import wrong_line
 from minicaps.checking.lines import recording
+from tests.corpus import wrong_line
 
 
 def normal(*shape):
@@ -331,6 +331,6 @@ def test_a_pass_starts_no_search(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["batch_norm_steps", "highway", "rnn", "squeeze_excite", "vae", "exercise_routing"])
-def test_slips_from_the_benchmark(name):
+def test_slips_from_the_corpus(name):
     (function,) = [function for function in wrong_line.functions("seen") if function.name == name]
     assert {outcome.score for outcome in wrong_line.run(function, most=1)} == {"right"}

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import minicaps as mc
+from minicaps.cli.built_in import built_in_cases
 from tests.helpers import close, write_idx_folder
 
 
@@ -66,7 +67,7 @@ def test_a_diverged_run_leaves_its_last_good_model(cli):
     ("train capsnet --data .", "neither IDX files nor"), ("train capsnet --out notes.txt", "is a file"),
     ("demo --out notes.txt", "notes.txt"), ("evaluate gone --data digits", "gone is not there"),
     ("evaluate notes.txt --data digits", "no safetensors file"), ("evaluate . --data digits", "a folder"),
-    ("evaluate model --data digits", r"\(B, 9, 9, 1\), got \(1, 8, 8, 1\)"), ("gradcheck sqash", "squash"),
+    ("evaluate model --data digits", r"\(B, 9, 9, 1\), got \(128, 8, 8, 1\)"), ("gradcheck sqash", "squash"),
     ("train two-directional --backbone vgg16", "reads photographs"), ("predict model gone.png", "not there"),
     ("predict model notes.txt", "no picture"), ("train orthogonal --per-class 50", "class '3' has 48"),
     ("train orthogonal --data notes.txt", "no rows of numbers"), ("train orthogonal --psi -1", "at least 0"),
@@ -80,7 +81,9 @@ def test_a_mistake_gets_one_plain_message(arguments, message, cli, tmp_path):
     assert re.match(f"error: .*{message}", error)
 
 
-def test_gradcheck_of_all_layers_and_of_one(cli):
+def test_gradcheck_of_all_layers_and_of_one(cli, monkeypatch):
+    few = {name: make for name, make in built_in_cases().items() if name in ("dense", "relu", "two-directional")}
+    monkeypatch.setattr("minicaps.cli.gradcheck.built_in_cases", lambda: few)  # test_catalogue.py checks them all
     status, out, _ = cli("gradcheck", "--json")
     assert (status, {report["verdict"] for report in json.loads(out).values()}) == (0, {"pass"})
     status, out, _ = cli("gradcheck", "TwoDirectional")

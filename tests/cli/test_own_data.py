@@ -81,7 +81,7 @@ def test_repeated_splits(cli, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [pytest.param(m, marks=[pytest.mark.slow] * (m != "orthogonal")) for m in METHODS])
 def test_after_real_kills_and_a_full_disk_a_run_ends_as_an_unbroken_one(method, cli, tmp_path):
     train = ["train", method, "--data", "digits", "--limit", "96", "--batch-size", "4", "--epochs", "25"]
     command = [sys.executable, "-m", "minicaps", *train, "--resume"]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import minicaps as mc
-from benchmarks.ink import SCENES, photograph
+from experiments.ink import SCENES, photograph
 from minicaps.cli import main
 from minicaps.data.ink import Marks, read_mark
 

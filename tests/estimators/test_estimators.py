@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
+import minicaps as mc
 from minicaps.estimators import CapsNetClassifier, OrthogonalCNNClassifier, TwoDirectionalClassifier
 from tests.helpers import close
 
@@ -16,8 +17,9 @@ each_kind = pytest.mark.parametrize("kind", [CapsNetClassifier, TwoDirectionalCl
 
 @each_kind
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_own_checks(kind):
-    results = check_estimator(kind(), on_fail=None)
+@pytest.mark.parametrize("epochs", [10, pytest.param(None, marks=pytest.mark.slow)])
+def test_scikit_learns_own_checks(kind, epochs):
+    results = check_estimator(kind(epochs=epochs), on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(r["status"] == "passed" for r in results) >= 50
     check_dataframe_column_names_consistency(kind.__name__, kind(epochs=1))
@@ -46,6 +48,23 @@ def test_images_on_any_scale_and_rows_folded_into_them(kind):
     close(kind(epochs=6, image_shape=(8, 8)).fit(rows, y).features(rows[:9]), model.features(images[:9]), 1e-9)
     with pytest.raises(ValueError, match=r"\(8, 7\).*\(8, 8\)"):
         model.predict(images[:, :, :7])
+
+
+def test_a_pickle_holds_a_model_file_unless_a_layer_is_the_users_own():
+    X, y = np.cos(np.arange(48) ** 2).reshape(12, 4), np.arange(12) % 3
+    for network, names_a_layer in (None, False), ({"branches": [Squared(), Squared()]}, True):
+        fitted = OrthogonalCNNClassifier(network=network, epochs=1).fit(X, y)
+        content = pickle.dumps(fitted)
+        assert (b"minicaps.nn" in content) == names_a_layer
+        close(pickle.loads(content).predict_proba(X), fitted.predict_proba(X), 0)
+
+
+class Squared(mc.Flatten):
+    def forward(self, x):
+        return super().forward(x * x)[0], x
+
+    def backward(self, dy, x):
+        return 2 * x * dy.reshape(x.shape), {}
 
 
 def test_capsule_lengths_are_raw(device):

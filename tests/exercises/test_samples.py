@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.feedback import attempts
 from minicaps.exercises.catalogue import catalogue
 from minicaps.exercises.submissions import lone
+from tests.corpus.feedback import attempts
 from tests.exercises.answers import graded
 
 FOLDER = os.environ.get("MINICAPS_TEST_ANSWERS")

@@ -1,14 +1,15 @@
 import pytest
 
-from minicaps.fast import blocks, steps, threads
+from minicaps.fast import blocks, pieces, swapping, threads
 
 
 @pytest.fixture
 def in_small_pieces(monkeypatch):
     """Tiny networks take the paths of large ones, on three threads."""
     monkeypatch.setattr(blocks, "_CACHE_BYTES", 500)
-    monkeypatch.setattr(steps, "_SMALL_STEP", 0)
-    monkeypatch.setattr(steps, "_LARGE_PIECE", 1)
+    monkeypatch.setattr(pieces, "_TINY_STEP", 0)
+    monkeypatch.setattr(pieces, "_SMALL_STEP", 0)
+    monkeypatch.setattr(pieces, "_LARGE_PIECE", 1)
     monkeypatch.setattr(threads, "count", lambda: 3)
     monkeypatch.setattr("os.cpu_count", lambda: 4)
 
@@ -17,7 +18,13 @@ def in_small_pieces(monkeypatch):
 def each_way(request, in_small_pieces, monkeypatch):
     """Pieces of the batch through the whole network, and then each layer sharing out its own work."""
     if request.param == "layers":
-        monkeypatch.setattr(steps, "_HEAVY", -1)
+        monkeypatch.setattr(pieces, "_HEAVY", -1)
     else:
-        pieces = steps._pieces
-        monkeypatch.setattr(steps, "_pieces", lambda layer, parts, x, weights: pieces(layer, parts, x, 1))
+        cut = pieces._Plan.pieces
+        monkeypatch.setattr(pieces._Plan, "pieces", lambda plan, x, weights: cut(plan, x, 1))
+
+
+@pytest.fixture
+def untold():
+    """As in a new process, no warning of an edited pass has been given."""
+    swapping._told.clear()

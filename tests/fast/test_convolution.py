@@ -19,8 +19,7 @@ def passes(layer, x):
 def test_error_against_plain_float64(channels, kernel, stride, side, dtype, bound, rng):
     layer = mc.Conv2D(channels, channels, kernel, stride, method="fast", seed=0)
     x = rng.random((2, side, side, channels), np.float32)  # positive, as after a ReLU
-    fast = passes(layer.astype(dtype), x.astype(dtype))
-    layer.method = "plain"
+    fast = passes(mc.accelerated(layer.astype(dtype)), x.astype(dtype))
     for actual, expected in zip(fast, passes(layer.astype(np.float64), x.astype(np.float64)), strict=True):
         assert actual.dtype == dtype
         close(actual, expected, bound * np.abs(expected).max())
@@ -31,12 +30,13 @@ def test_error_against_plain_float64(channels, kernel, stride, side, dtype, boun
     ((1, 256, 9), (32, 28, 28, 1), False), ((96, 64, 5), (8, 22, 28, 96), True), ((64, 64, 1), (8, 14, 14, 64), False),
 ])
 def test_the_cost_rule(layer, shape, fast):
-    cache = mc.Conv2D(*layer).forward(np.zeros(shape, np.float32))[1]
-    assert isinstance(getattr(cache, "kept", None), ToomCookCache) == fast
+    cache = mc.accelerated(mc.Conv2D(*layer)).forward(np.zeros(shape, np.float32))[1].cache
+    assert isinstance(cache.kept, ToomCookCache) == fast
 
 
 def test_later_calls_harm_neither_a_live_cache_nor_a_result(rng):
-    layer, (x, other) = mc.Conv2D(64, 64, 9, 2, method="fast"), rng.random((2, 48, 20, 20, 64), np.float32)
+    layer = mc.accelerated(mc.Conv2D(64, 64, 9, 2, method="fast"))
+    x, other = rng.random((2, 48, 20, 20, 64), np.float32)
     expected = [array.copy() for array in passes(layer, x)]
     y, cache = layer.forward(x)
     passes(layer, other)

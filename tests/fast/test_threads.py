@@ -132,3 +132,34 @@ def test_a_containers_quota(files, cores, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert threads._quota(tmp_path) == cores
+
+
+INTERRUPTED = """
+import faulthandler, os, signal, time
+import numpy as np, minicaps as mc
+from minicaps.fast import pieces
+
+faulthandler.dump_traceback_later(100, exit=True)
+pieces._TINY_STEP = pieces._SMALL_STEP = 0
+pieces._LARGE_PIECE = 1
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+model, rng = mc.accelerated(mc.Model(mc.Dense(4, 2), mc.CrossEntropy())), np.random.default_rng(0)
+x, labels = rng.random((64, 4)), np.arange(64) % 2
+mc.fit(model, x, labels, progress=False)
+for delay in rng.uniform(1e-3, 1e-2, 400):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        mc.fit(model, x, labels, epochs=20, batch_size=32, progress=False)
+        time.sleep(0.02)
+    except KeyboardInterrupt:
+        pass
+print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timers")
+def test_ctrl_c_never_hangs_fit():
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    result = subprocess.run([sys.executable, "-c", INTERRUPTED], env=environment, capture_output=True, text=True)
+    assert result.stdout.split() == ["True"], result.stderr

@@ -26,8 +26,7 @@ def test_memory_is_used_again_only_after_its_last_view_is_gone():
 
 
 def test_live_caches_and_results_survive_later_passes(rng):
-    fast, plain = randomized(mc.Conv2D(2, 3, 3, method="fast"), rng), mc.Conv2D(2, 3, 3, method="plain")
-    plain.params = fast.params
+    fast = mc.accelerated(plain := randomized(mc.Conv2D(2, 3, 3, method="fast"), rng))
     xs = rng.normal(size=(4, 2, 8, 8, 2))
     forwards = [fast.forward(x) for x in xs]
     backwards = [fast.backward(y, cache) for y, cache in forwards]

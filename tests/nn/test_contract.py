@@ -71,7 +71,7 @@ def test_predict_runs_in_evaluation_mode_and_restores_each_flag(rng):
     (lambda: tiny_capsnet().loss_and_grads(np.ones((2, 8, 8, 1)), [1, 10]), "sample 1: .*from 0 to 9, got 10"),
     (lambda: mc.CrossEntropy()(np.ones((2, 3)), [-1, 0]), "sample 0: .*from 0 to 2, got -1"),
     (lambda: mc.CrossEntropy()(np.ones((2, 3)), [0, 0.5]), "sample 1: .*got 0.5"),
-    (lambda: mc.CrossEntropy()(np.ones((2, 3)), [0, 1, 2]), r"labels of shape \(2\), got \(3,\)"),
+    (lambda: mc.CrossEntropy()(np.ones((2, 3)), [0, 1, 2]), r"labels of shape \(2,\), .* got \(3,\)"),
     (lambda: mc.CrossEntropy()(np.ones((1, 3)), ["cat"]), "labels from 0 to 2.*cat"),
     (lambda: tiny_capsnet().predict(np.where(np.arange(200)[:, None, None, None] == 150, np.nan, np.ones((8, 8, 1)))),
      "sample 150: expected finite input, got nan"),

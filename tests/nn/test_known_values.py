@@ -12,7 +12,7 @@ def input_gradient(layer, x, on):
 
 @pytest.mark.parametrize("method", ["plain", "fast"])
 def test_stride_leaves_a_remainder(method, on):
-    layer = mc.Conv2D(1, 1, 3, stride=2, bias=False, method=method)
+    layer = mc.accelerated(mc.Conv2D(1, 1, 3, stride=2, bias=False, method=method))
     layer.params["W"] = on(np.ones((3, 3, 1, 1)))
     counts = [1, 1, 2, 1, 1, 0]
     close(input_gradient(layer, on(np.ones((1, 6, 6, 1))), on)[0, ..., 0], np.outer(counts, counts))

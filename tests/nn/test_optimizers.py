@@ -38,42 +38,6 @@ def test_adams_first_step_after_unfreezing_is_a_first_step(frozen_steps):
     close([params["a"][0], params["b"][0]], [-0.01 * (frozen_steps + 1), -0.01])
 
 
-def test_an_adam_that_was_pickled_without_the_newer_settings_steps_as_it_did():
-    w, optimizer = np.ones(1), mc.Adam(0.1, weight_decay=0.5)
-    del vars(optimizer)["decoupled"]
-    optimizer.step({"w": w}, {"w": np.zeros(1)})
-    close(w, [0.9])
-
-
-def test_a_subclass_with_a_clip_norm_of_its_own_is_not_clipped_twice():
-    class EachEntry(mc.SGD):
-        def __init__(self):
-            self.clip_norm = 1
-            super().__init__(1)
-
-        def step(self, params, grads):
-            super().step(params, {name: g.clip(-self.clip_norm, self.clip_norm) for name, g in grads.items()})
-
-    EachEntry().step({"w": (w := np.zeros(2))}, {"w": np.array([3.0, 4.0])})
-    close(w, [-1, -1])
-
-
-@pytest.mark.parametrize("is_read", [False, True])
-def test_a_subclass_that_only_watches_is_still_clipped(is_read):
-    class Quiet(mc.SGD):
-        def step(self, params, grads):
-            super().step(params, grads)
-
-    class Reading(Quiet):
-        def limit(self):
-            return self.clip_norm
-
-    optimizer = Reading(1, clip_norm=5) if is_read else Quiet(1)
-    optimizer.clip_norm = 1
-    optimizer.step({"w": (w := np.zeros(2))}, {"w": np.array([3.0, 4.0])})
-    close(w, [-0.6, -0.8])
-
-
 def test_multipliers_alone_multiply_and_are_among_the_settings():
     params, optimizer = {"a": np.zeros(1), "b": np.zeros(1)}, mc.SGD(1, multipliers={"a": 2, "*": 3})
     optimizer.step(params, {"a": np.ones(1), "b": np.ones(1)})

@@ -26,7 +26,7 @@ def test_dense(B, n, m, bias):
     assert_parity(mc.Dense(n, m, bias=bias), normal(B, n), lambda x, p: F.linear(x, p["W"].T, p.get("b")))
 
 
-@pytest.mark.parametrize("method", ["plain", "fast"])
+@pytest.mark.parametrize("method", ["auto", "fast"])
 @given(size, size, size, st.integers(1, 3), pair(1, 7), pair(1, 3), pair(0, 3) | st.just("same"), pair(1, 2),
        pair(0, 14), st.booleans())
 def test_conv2d(method, B, C, O, groups, kernel, stride, padding, dilation, spare, bias):
@@ -91,13 +91,15 @@ def test_batch_norm_and_its_running_means(shape, training):
     shape, C = (shape[0] + 2, *shape[1:]), shape[-1]
     layer = mc.BatchNorm(C).train(training)
     layer.state.update(mean=normal(C), variance=np.exp(normal(C)))
-    mean, variance = (torch.tensor(array) for array in layer.state.values())
-    assert_parity(layer, normal(*shape),
-                  lambda x, p: F.batch_norm(
-                      x.movedim(-1, 1), mean, variance, p["gamma"], p["beta"], training
-                  ).movedim(1, -1))
-    close(layer.state["mean"], mean.numpy(), 1e-9)
-    close(layer.state["variance"], variance.numpy(), 1e-9)
+    start, ends = [torch.tensor(array) for array in layer.state.values()], []
+
+    def reference(x, p):
+        ends[:] = (array.clone() for array in start)
+        return F.batch_norm(x.movedim(-1, 1), *ends, p["gamma"], p["beta"], training).movedim(1, -1)
+
+    assert_parity(layer, normal(*shape), reference)
+    for ours, theirs in zip(layer.state.values(), ends, strict=True):
+        close(ours, theirs.numpy(), 1e-9)
 
 
 @given(size, size)

@@ -1,8 +1,5 @@
 """Replacing a part, and layers that are kept as attributes."""
 
-from collections import deque
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -17,8 +14,8 @@ class Block(mc.Layer):
 
     def __init__(self, keep=None, seed=0):
         dense = mc.Dense(5, 5, seed=seed)
-        self.inner = dense if keep is None else keep(a=dense) if keep in (dict, SimpleNamespace) else keep([dense])
-        self.path = {None: "inner", dict: "inner.a", SimpleNamespace: "inner.a"}.get(keep, "inner.0")
+        self.inner = dense if keep is None else keep(a=dense) if keep is dict else keep([dense])
+        self.path = {None: "inner", dict: "inner.a"}.get(keep, "inner.0")
 
     def forward(self, x):
         return self[self.path].forward(x)
@@ -28,7 +25,7 @@ class Block(mc.Layer):
         return dx, prefixed(self.path, grads)
 
 
-@pytest.mark.parametrize("keep", [None, list, tuple, deque, dict, SimpleNamespace])
+@pytest.mark.parametrize("keep", [None, list, tuple, dict])
 def test_a_layer_kept_as_an_attribute_is_trained_saved_checked_and_replaced(keep, tmp_path):
     model, name = dense_model(Block(keep)), f"1.{Block(keep).path}"
     start = model.params[f"{name}.W"].copy()
@@ -50,7 +47,7 @@ def test_an_attribute_layer_whose_gradients_are_dropped_fails_the_check_and_is_n
     failures = mc.gradcheck(Forgetful(), np.ones((2, 5))).failures
     assert [(f.name, f.cause) for f in failures] == [("inner.W", "missing"), ("inner.b", "missing")]
     model = dense_model(Forgetful())
-    with pytest.warns(UserWarning, match=r"'1\.inner' is not trained.*'1\.inner\.\*'"):
+    with pytest.raises(ValueError, match=r"'1\.inner\.W', got None.*`frozen`"):
         train(model, *rows())
     same_arrays(model[1], Forgetful())
 
@@ -63,8 +60,7 @@ def test_a_teacher_stays_in_evaluation_mode():
 
     model = dense_model(Taught())
     model[1].teacher = mc.BatchNorm(5).eval()
-    with pytest.warns(UserWarning, match="not trained"):
-        train(model, *rows())
+    train(model, *rows(), optimizer=mc.Adam(frozen="*.teacher.*"))
     same_arrays(model[1].teacher, mc.BatchNorm(5))
 
 
@@ -133,16 +129,10 @@ def test_each_part_of_capsnet_may_be_replaced_by_one_that_learns(name):
     assert mc.gradcheck(model, *images(2)).ok
 
 
-def test_a_new_part_takes_the_mode_and_the_closed_seam():
-    model = mc.Model(mc.Sequential(mc.ReLU(), last=mc.ReLU()), mc.CrossEntropy(), method="plain").eval()
+def test_a_new_part_takes_the_mode():
+    model = mc.Model(mc.Sequential(mc.ReLU(), last=mc.ReLU()), mc.CrossEntropy()).eval()
     model[0], model.last = mc.Conv2D(1, 1, 3, method="fast"), mc.Dropout()
-    assert (model[0].method, model[0].training, type(model["last"])) == ("plain", False, mc.Dropout)
-
-
-def test_a_new_part_of_an_open_model_keeps_its_method():
-    model = tiny_capsnet()
-    model["conv"] = mc.Conv2D(1, 8, 3, method="fast")
-    assert model["conv"].method == "fast"
+    assert (model[0].training, type(model["last"])) == (False, mc.Dropout)
 
 
 def test_a_sequential_and_its_model_see_the_same_replacement():
@@ -193,3 +183,30 @@ def test_a_model_whose_loss_would_skip_a_part_or_an_override_refuses_to_train():
     (table := mc.TableModel(4, dense_model()))["scale"] = mc.BatchNorm(4)
     with pytest.raises(ValueError, match="trains its 'model' alone"):
         table.loss_and_grads(*rows())
+
+
+@pytest.mark.parametrize(("model", "holder", "name", "new"), [
+    (mc.TwoDirectionalCNN("small", 3, head="average"), "head", "classifier", mc.Dense(32, 5)),
+    (mc.TwoDirectionalCNN("small", 3, width=32), "", "head", mc.Sequential(mc.GlobalAveragePool(), mc.Dense(32, 5))),
+    (tiny_capsnet(classes=3, decoder=None), "", "routing", mc.RoutedCapsules((8, 8), (5, 4))),
+    (mc.OrthogonalCNN((8, 8, 1), 3), "classifier", 1, mc.Dense(128, 5)),
+    (mc.TableModel(64, mc.OrthogonalCNN((8, 8, 1), 3)), "model", "classifier.1", mc.Dense(128, 5)),
+])
+def test_the_count_and_the_names_of_the_classes_do_not_outlive_the_classifier(model, holder, name, new, tmp_path):
+    model.metadata.update(classes=["a", "b", "c"], note="kept")
+    (model[holder] if holder else model)[name] = new
+    with pytest.warns(UserWarning, match=r"metadata\['classes'\] is dropped"):
+        mc.save(model, tmp_path / "model")
+    for each in model, mc.load(tmp_path / "model"):
+        assert (each.classes, each.metadata) == (5, {"note": "kept"})
+        each.metadata["classes"] = list("vwxyz")
+        assert len(each.metadata["classes"]) == each.predict_scores(np.ones((1, *each.input_shape))).shape[1]
+
+
+def test_a_models_sizes_follow_its_new_parts():
+    capsules, pictures = tiny_capsnet(), mc.TwoDirectionalCNN("small", 3, head="average")
+    capsules.metadata["classes"], capsules["conv"] = list(range(10)), mc.Conv2D(1, 3, (2, 4))
+    pictures["backbone"], pictures["head.classifier"] = mc.Conv2D(1, 7, 3), type("Own", (mc.Layer,), {})()
+    pictures["head.classifier"].params["W"] = np.ones(2)
+    assert (capsules.maps, capsules.kernel, len(capsules.metadata["classes"])) == (3, (2, 4), 10)
+    assert (pictures.map_shape, pictures.classes) == ((6, 6, 7), None)

@@ -9,6 +9,7 @@ import pytest
 import minicaps as mc
 from minicaps.checking.nested import flat
 from minicaps.cli.built_in import built_in_cases
+from minicaps.fast.base import plain_of
 from tests.helpers import close, images, rows, tiny_capsnet
 
 SMALL = {"maps": 4, "kernel": 3, "primary_types": 2, "primary_kernel": 3}
@@ -54,7 +55,7 @@ def another(value):
 
 @pytest.mark.parametrize("case", built_in_cases())
 def test_every_argument_of_every_layer_is_heeded_or_refused(case):
-    kind = type(built_in_cases()[case]()[0])
+    kind = type(plain_of(built_in_cases()[case]()[0]))
     for name in inspect.signature(kind).parameters:
         layer = built_in_cases()[case]()[0]
         old = layer.settings().get(name, mc.ReLU())
@@ -68,7 +69,7 @@ def test_every_argument_of_every_layer_is_heeded_or_refused(case):
         with warnings.catch_warnings(action="ignore"):
             built = kind(**layer.settings())
         for (_, ours), (_, theirs) in zip(layer.walk(), built.walk(), strict=True):
-            assert repr(ours) == repr(theirs)
+            assert repr(plain_of(ours)) == repr(theirs)
 
 
 @pytest.mark.parametrize(("layer", "name", "value", "error", "message"), [
@@ -80,7 +81,7 @@ def test_every_argument_of_every_layer_is_heeded_or_refused(case):
     (tiny_capsnet(), "iterations", 0, ValueError, "at least 1"),
     (tiny_capsnet(), "method", "quick", ValueError, "must be one of"),
     (tiny_capsnet(decoder=None), "reconstruction_weight", 1, AttributeError, "built without the part"),
-    (tiny_capsnet(), "routing", None, TypeError, "must be a Layer instance"),
+    (tiny_capsnet(), "teacher", tiny_capsnet(), AttributeError, "would not run"),
     (tiny_capsnet(), "decoder", (1, 2, 3), AttributeError, "fixed once it is built"),
     (mc.Conv2D(1, 1, 3), "kernel", (3, 3, 3), AttributeError, "fixed once it is built"),
     (mc.TwoDirectionalCNN("small", width=1), "input_shape", (8, 8), ValueError, "must hold 3 sizes"),
@@ -94,15 +95,14 @@ def test_what_could_not_take_effect_is_refused(layer, name, value, error, messag
 
 
 @pytest.mark.parametrize(("action", "message"), [
-    (lambda: setattr(mc.Dense(2, 3), "seed", 4), "used only in building"),
-    (lambda: setattr(mc.Sequential(mc.Dropout()), "p", 0.1), "a setting of the part '0'"),
+    (lambda: setattr(mc.Dense(2, 3), "seed", 4), r"does not read \.seed"),
+    (lambda: setattr(mc.Sequential(mc.Dropout()), "p", 0.1), r"Sequential does not read \.p"),
     (lambda: tiny_capsnet(decoder=None, reconstruction_weight=1), "reconstruction_weight=1.0 has no effect"),
     (lambda: mc.TwoDirectionalCNN("small", head="average", start="identity"), "no effect with head='average'"),
     (lambda: mc.OrthogonalCNN((4, 1), 2, branches=[mc.Flatten(), mc.Flatten()], pool=2), "pool=2 has no effect"),
     (lambda: setattr(mc.Dense(2, 3), "trainable", False), r"Dense does not read \.trainable"),
     (lambda: setattr(mc.Dropout(), "rate", 0.1), "Its settings are: p$"),
     (lambda: setattr(mc.Adam(), "momentum", 0.1), "Its settings are: rate, betas"),
-    (lambda: setattr(tiny_capsnet(), "teacher", tiny_capsnet()), r"call it \._teacher"),
     (lambda: mc.Adam(decoupled=True), "while weight_decay is 0"),
 ])
 def test_a_pointless_setting_gets_a_warning(action, message):
@@ -123,25 +123,6 @@ def test_a_setting_that_a_new_part_lacks_is_refused():
     model["routing"] = mc.Identity()
     with pytest.raises(AttributeError, match=r"'routing' \(Identity\) has no iterations"):
         model.iterations = 1
-
-
-def test_a_method_of_ones_own_is_left_alone():
-    class Own(mc.Model):
-        def __init__(self):
-            super().__init__(mc.Conv2D(1, 1, 1), mc.SquaredError())
-            self.method = "newton"
-
-    outer = mc.Model(mc.Sequential(Own(), mc.ReLU()), mc.SquaredError(), method="plain")
-    assert [vars(outer[name]).get("method") for name in ("0", "0.0", "1")] == ["newton", "plain", None]
-
-
-def test_a_size_may_follow_arrays_that_were_put_in_by_hand():
-    layer = mc.Dense(2, 3)
-    layer.params = mc.Dense(2, 4).params
-    with pytest.raises(AttributeError):
-        layer.outputs = 5
-    layer.outputs = 4
-    assert repr(layer) == repr(mc.Dense(2, 4))
 
 
 def test_a_table_model_hands_a_setting_to_its_model():

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -111,3 +112,27 @@ def test_a_partly_shared_array_is_refused():
     model["3"].params["b"] = model["1"].params["W"][0]
     with pytest.raises(ValueError, match=r"1\.W' and '.*3\.b' share memory"):
         train(model, *rows())
+
+
+@pytest.mark.parametrize("how", ["array", "transpose"])
+@pytest.mark.parametrize("part", ["1", "3"])
+def test_one_end_of_a_tie_is_not_cast_alone(how, part):
+    for model in tied(how), copy.deepcopy(tied(how)):
+        with pytest.raises(ValueError, match=f"'{part}' is tied to '[13].W'.*the whole network"):
+            model[part].astype(np.float64)
+        assert is_tied(model) and model[part].params["b"].dtype == np.float32
+        assert model["0"].astype(np.float64) and is_tied(model.astype(np.float64))
+
+
+def test_layers_of_no_common_network_may_part():
+    one, other = mc.Sequential(mc.Dense(2, 2)), mc.Dense(2, 2)
+    other.params["W"] = one.params["0.W"]
+    assert (other.astype(np.float64).params["W"].dtype, one.params["0.W"].dtype) == (np.float64, np.float32)
+
+
+def test_replacing_the_part_that_lent_its_array_is_said():
+    model = mc.Transformer(9, 4, 8, 2, 1)
+    with pytest.warns(UserWarning, match="'output.W' keeps the old 'embedding.W'"):
+        model["embedding"] = mc.Embedding(9, 8)
+    with warnings.catch_warnings(action="error"):
+        mc.Transformer(9, 4, 8, 2, 1)["output"] = mc.Dense(8, 2)

@@ -126,9 +126,5 @@ def test_a_dead_branch_gets_no_gradient_from_the_cosine():
 def test_features_with_signs_are_warned_of(form):
     with pytest.warns(UserWarning, match="below zero.*ReLU"):
         mc.OrthogonalityLoss(form)((np.ones((1, 2)), -np.ones((1, 2))))
-    branches = [mc.Sequential(mc.Conv1D(1, 2, 3, seed=seed), mc.Flatten()) for seed in (0, 1)]
-    with pytest.warns(UserWarning, match="below zero"):
-        mc.OrthogonalCNN((6, 1), 2, branches=branches, form=form)
     with warnings.catch_warnings(action="error"):
-        mc.OrthogonalCNN((6, 1), 2, branches=branches, form="squared")
-        mc.OrthogonalCNN((6, 1), 2, branches=[mc.Sequential(branch, mc.ReLU()) for branch in branches], form=form)
+        mc.OrthogonalityLoss("squared")((np.ones((1, 2)), -np.ones((1, 2))))

@@ -53,10 +53,9 @@ def test_attention(causal, heads, T, rng):
 
 
 @each_length
-@pytest.mark.parametrize("method", ["auto", "plain"])
-def test_the_transformer_with_its_tables(method, T, rng):
+def test_the_transformer_with_its_tables(T, rng):
     def reference(tokens, labels, params):
         z = gpt2(tokens, {their_name(name): p for name, p in params.items()}, 2, 3)
         return {"total": F.cross_entropy(z.flatten(0, 1), labels.flatten())}
 
-    assert_model_parity(mc.Transformer(7, 6, 8, 2, 3, method=method), *rng.integers(7, size=(2, 4, T)), reference)
+    assert_model_parity(mc.Transformer(7, 6, 8, 2, 3), *rng.integers(7, size=(2, 4, T)), reference)

@@ -115,8 +115,8 @@ def test_a_run_is_not_resumed_with_other_heads(tmp_path):
 
 
 @pytest.mark.parametrize(("labels", "told"), [
-    (LABELS[..., None], r"\(10, 6\).*got \(10, 6, 1\)"), (LABELS[:, :5], r"\(10, 6\).*got \(10, 5\)"),
-    (LABELS[:, 0], r"\(10, 6\).*got \(10,\).*GlobalAveragePool"),
+    (LABELS[..., None], r"\(1, 6\).*got \(1, 6, 1\)"), (LABELS[:, :5], r"\(1, 6\).*got \(1, 5\)"),
+    (LABELS[:, 0], r"\(3, 6\).*got \(3,\).*GlobalAveragePool"),
 ])
 def test_labels_of_another_shape_are_named_before_any_update(labels, told):
     model = transformer()

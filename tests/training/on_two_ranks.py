@@ -12,12 +12,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import minicaps as mc
-from minicaps.training import cores, loop, team
+from minicaps.training import checkpoints, loop, saving, team
 from tests import stand_in
-from tests.helpers import close, dense_model, images, rows, same_arrays, train, write_pictures
+from tests.helpers import close, dense_model, rows, same_arrays, train, write_pictures
 
 WORLD = RANK = FOLDER = None
 
@@ -96,7 +96,7 @@ def check_a_run_resumes_bit_for_bit_from_a_file_that_only_rank_0_sees():
 
 def check_what_cannot_agree_is_refused_on_both():
     x, labels = rows(3000)
-    x[1] += RANK  # a sample that a checkpoint's checksum skips
+    x[1] += RANK
 
     def lower_the_rate(_):
         optimizer.rate /= 1 + RANK
@@ -131,13 +131,13 @@ def check_gradients_are_matched_by_name():
 
 def check_a_failure_anywhere_is_raised_on_both():
     places = [
-        (loop, "_checked_data"), (loop, "require_room"), (mc.Model, "loss_backward"), (mc.Adam, "step"),
-        (loop, "evaluate"), (loop.saving, "read"), (loop, "write_checkpoint"), (sys.modules[__name__], "_on_epoch"),
+        (loop, "check_run"), (mc.Model, "loss_backward"), (mc.Adam, "step"),
+        (loop, "evaluate"), (saving, "read"), (checkpoints, "write_atomically"), (sys.modules[__name__], "_on_epoch"),
     ]
     options = {"validation": rows(), "checkpoint": FOLDER / "failing", "resume": True}
     fit(network(), steps=1, **options)
     for owner, name in places:
-        for failing in (0,) if name in ("read", "write_checkpoint") else (0, 1):
+        for failing in (0,) if name in ("read", "write_atomically") else (0, 1):
             for kind in (OSError, KeyboardInterrupt, SystemExit):
                 spoilt = patch.object(owner, name, side_effect=kind("here")) if failing == RANK else nullcontext()
                 with spoilt, pytest.raises(kind, match="here" if failing == RANK else f"here\n.*rank {failing}"):
@@ -161,22 +161,10 @@ def check_an_error_that_cannot_be_pickled_is_still_told():
         fit(network(), on_epoch=fail)
 
 
-def check_ctrl_c_inside_an_exchange_or_at_any_time():
-    meet = team.Team.meet
-
-    def interrupted(self, purpose, number=0):
-        answer = meet(self, purpose, number)
-        if RANK and purpose.startswith("the mean"):  # the other rank is now committed to the sum
-            signal.raise_signal(signal.SIGINT)
-        return answer
-
-    with patch.object(team.Team, "meet", interrupted), pytest.raises(KeyboardInterrupt):
-        fit(network())
-    for delay in np.linspace(0, 0.02, 15):
-        timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            fit(network(), epochs=10**6, on_epoch=lambda h, t=timer: RANK and len(h["total"]) == 1 and t.start())
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+def check_ctrl_c_while_a_rank_waits_for_the_other():
+    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        fit(network(), epochs=2, on_epoch=lambda _: timer.start() if RANK else time.sleep(1))
 
 
 def check_both_go_back_if_one_diverges():
@@ -197,35 +185,27 @@ def check_batch_normalisation_of_rows_gets_two_samples_or_more():
     fit(noisy(), *rows(11), batch_size=8, epochs=2)
 
 
-def check_batch_normalisation_of_pictures_keeps_a_share_of_one():
-    def build():
-        layers = mc.Conv2D(1, 2, 3, seed=0), mc.BatchNorm(2), mc.Flatten(), mc.Dense(72, 3, seed=0)
-        return mc.Model(mc.Sequential(*layers), mc.CrossEntropy()).astype(np.float64)
-
-    x, labels = images(2)
-    fit(model := build(), x, labels, optimizer=mc.SGD(1))
-    each = [build().loss_and_grads(x[i:i + 1], labels[i:i + 1])[1] for i in range(2)]
-    for name, start in build().params.items():
-        close(model.params[name], start - (each[0][name] + each[1][name]) / 2, 1e-12)
-
-
 def check_pictures_are_read_once():
     x, labels, *_ = mc.load_dataset(write_pictures(FOLDER / f"pictures-{RANK}"))
     models = [mc.Model(mc.Sequential(mc.Flatten(), mc.Dense(81, 2, seed=0)), mc.CrossEntropy()) for _ in range(2)]
     with patch.object(mc.PictureFormat, "read", autospec=True, side_effect=mc.PictureFormat.read) as read:
         fit(models[0], x, labels)
-    assert read.call_count == 2 + len(x) // 2  # two trials before the run
+    assert read.call_count == 3 + len(x) // 2  # three are tried before the run
     fit(models[1], x[:], labels)
     same_arrays(*models)
+
+
+def blas_threads():
+    return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
 
 
 def check_a_rank_takes_its_share_of_the_cores():
     for mine, setting, expected in [(range(6), 4, 3), (range(6), 2, 2), (range(4 * RANK, 4 * RANK + 4), 4, 4),
                                     (range(1), 4, 1)]:
         seen = []
-        with threadpool_limits(setting, "blas"), patch.object(cores, "_cores", return_value=set(mine)):
-            fit(network(), on_epoch=lambda _, seen=seen: seen.append(cores.blas_threads()))
-            assert (seen, cores.blas_threads()) == ([expected], setting)
+        with threadpool_limits(setting, "blas"), patch.object(team, "_cores", return_value=set(mine)):
+            fit(network(), on_epoch=lambda _, seen=seen: seen.append(blas_threads()))
+            assert (seen, blas_threads()) == ([expected], setting)
 
 
 def check_a_step_on_a_gpu_makes_one_transfer_each_way():
@@ -236,8 +216,8 @@ def check_a_step_on_a_gpu_makes_one_transfer_each_way():
         fit(model)
         model.to("cpu")
     entries = 1 + sum(array.size for array in model.params.values())
-    batch = [("to_device", (2, 4)), ("to_device", (2,))]
-    assert stand_in.events[marks[1]:marks[2]] == [*batch, ("to_host", (entries,)), ("to_device", (entries,))]
+    x, labels = ("to_device", (2, 4)), ("to_device", (2,))
+    assert stand_in.events[marks[1]:marks[2]] == [labels, ("to_host", (entries,)), ("to_device", (entries,)), x]
     fit(expected := dense_model())
     same_arrays(model, expected, 1e-6)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minicaps as mc
-from minicaps.training import checkpoints, loop
+from minicaps.training import checkpoints
 from tests.helpers import close
 
 
@@ -60,6 +60,14 @@ def test_a_bad_sample_is_named_before_any_update(spoil, message, data):
     with pytest.raises(ValueError, match=message):
         mc.fit(model, *data, batch_size=4, progress=False)
     close(model.params["0.W"], network().params["0.W"], 0)
+
+
+def test_with_a_layer_of_ones_own_a_bad_label_is_named_at_its_batch(data):
+    model = mc.Model(mc.Sequential(mc.Dense(4, 3), type("Own", (mc.Identity,), {})()), mc.CrossEntropy())
+    data[1][81] = 3
+    for run in mc.fit, mc.evaluate:
+        with pytest.raises(ValueError, match="sample 81: expected a label from 0 to 2, got 3"):
+            run(model, *data, batch_size=4)
 
 
 @pytest.mark.parametrize("bad_step", [0, 44])
@@ -130,27 +138,19 @@ def test_weights_that_are_not_finite_never_reach_a_checkpoint(data, tmp_path):
     assert all(np.isfinite(array).all() for array in mc.load(tmp_path / "run").params.values())
 
 
-def test_checkpoints_come_on_time_and_after_epochs_while_they_are_cheap(monkeypatch):
-    monkeypatch.setattr(checkpoints, "time", clock := SimpleNamespace(monotonic=lambda: 100))
-    pace, due = checkpoints.Pace(60), []
-    assert (pace.is_due(False), pace.is_due(True)) == (False, True)
-    with pace.writing():
-        clock.monotonic = lambda: 102
-    for waited in (39, 40, 59, 60):
-        clock.monotonic = lambda waited=waited: 102 + waited
-        due.append((pace.is_due(False), pace.is_due(True)))
-    assert due == [(False, False), (False, True), (False, True), (True, True)]
-
-
-@pytest.mark.parametrize(("is_due", "written"), [
-    (lambda ends_epoch: True, [1, 2, 3, 4, 5, 6, 7]), (lambda ends_epoch: ends_epoch, [3, 6, 7]),
-    (lambda ends_epoch: False, [7]),
+@pytest.mark.parametrize(("seconds", "cost", "written"), [
+    (0, 0, [1, 2, 3, 4, 5, 6, 7]), (60, 0.1, [3, 6, 7]), (60, 0.2, [3, 7]), (2, 1, [2, 4, 6, 7]),
 ])
-def test_a_checkpoint_is_written_when_due_and_at_the_end(is_due, written, data, monkeypatch):
-    seen = []
-    monkeypatch.setattr(checkpoints.Pace, "is_due", staticmethod(is_due))
-    monkeypatch.setattr(loop, "write_checkpoint", lambda *given: seen.append((given[3].step, bool(given[3].sums))))
-    mc.fit(network(), *data, steps=7, batch_size=30, checkpoint="unused", progress=False)
+def test_checkpoints_come_on_time_after_epochs_while_cheap_and_at_the_end(seconds, cost, written, data, monkeypatch):
+    def write(_, at):
+        seen.append((at.step, at.has_an_epoch_to_close))
+        clock.append(cost)
+
+    seen, clock = [], []
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: round(sum(clock), 6)))
+    monkeypatch.setattr(checkpoints.Checkpoints, "_write", write)
+    optimizer = mc.SGD(lambda _: clock.append(1) or 0.1)  # a step takes a second
+    mc.fit(network(), *data, steps=7, batch_size=30, optimizer=optimizer, checkpoint="none", checkpoint_seconds=seconds)
     assert seen == [(step, step % 3 > 0) for step in written]
 
 

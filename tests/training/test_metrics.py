@@ -34,7 +34,7 @@ def test_with_k_labels_the_k_highest_scores_must_all_be_right():
 @pytest.mark.parametrize(("labels", "message"), [
     ([0, 1, 2], r"each of the 4 samples, got shape \(3,\)"), (1, r"got shape \(\)"),
     (np.full((4, 3), 2), "sample 0: expected targets from 0 to 1"), (-np.eye(4, 3)[::-1], "sample 1: expected"),
-    (np.full((4, 1), 2), r"labels of shape \(4,\), or rows of targets \(4, 3\), got \(4, 1\)"),
+    (np.full((4, 1), 2), r"labels of shape \(4,\), or rows of targets \(4, 3\), .* got \(4, 1\)"),
 ])
 def test_bad_labels_are_named(labels, message):
     with pytest.raises(ValueError, match=message):

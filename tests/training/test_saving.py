@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from safetensors.numpy import save_file
 import minicaps as mc
 from minicaps.checking.nested import leaves
 from minicaps.cli.built_in import built_in_cases
+from minicaps.fast.base import plain_of
 from minicaps.files import read_tensors
 from tests.helpers import close, dense_model, randomized, same_arrays, tiny_capsnet
 
@@ -25,7 +28,7 @@ def test_every_layer_comes_back_whole(name, path, rng):
     target = target if isinstance(layer, mc.Loss) else []
     randomized(layer, rng).forward(x, *target)  # moves running means and generators
     mc.save(layer, path)
-    loaded = mc.load(path)
+    loaded, layer = mc.load(path), plain_of(layer)
     assert repr(loaded) == repr(layer)
     for actual, expected in zip(leaves(loaded(x, *target)), leaves(layer(x, *target)), strict=True):
         close(actual, expected, 0)
@@ -100,6 +103,33 @@ def test_a_full_disk_keeps_the_old_file(path, monkeypatch):
     assert (mc.load(path).inputs, list(path.parent.iterdir())) == (2, [path])
 
 
+def test_two_saves_at_once_both_succeed_and_one_is_whole(path, monkeypatch):
+    both_have_written, layers = threading.Barrier(2, timeout=30), [mc.Dense(n, n) for n in (9, 2)]
+    monkeypatch.setattr(os, "fsync", lambda _: both_have_written.wait())
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(mc.save, layers, [path, path]))
+    loaded = mc.load(path)
+    same_arrays(loaded, layers[loaded.inputs == 2])
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+def test_saving_keeps_the_permissions_and_writes_through_a_link(path):
+    (link := path.with_name("latest")).symlink_to(path.name)
+    mc.save(mc.Dense(2, 3), link)
+    path.chmod(0o640)
+    mc.save(mc.Dense(4, 5), link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777, mc.load(path).inputs) == (True, 0o640, 4)
+
+
+@pytest.mark.skipif(getattr(os, "geteuid", lambda: 1)(), reason="only root can give a file away")
+def test_saving_keeps_the_owner_and_the_group(path):
+    mc.save(mc.Dense(2, 3), path)
+    os.chown(path, 1234, 1235)
+    mc.save(mc.Dense(4, 5), path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 1235)
+
+
 class Power(mc.Layer):
     def __init__(self, n=2, function=np.abs, spread=1):
         self.n, self.function, self.spread = n, function, spread
@@ -118,11 +148,6 @@ class Scaled(mc.Layer):
         return self.gain * x**self.p, None
 
 
-class Noisy(Scaled):
-    def forward(self, x):
-        return x * self.p if self.training else x, None
-
-
 class Logged(mc.ReLU):
     def backward(self, dy, cache):
         return super().backward(dy, cache)
@@ -139,6 +164,7 @@ class Logged(mc.ReLU):
     (dense_model(Power()), dense_model(Power(3)), "n = 3 and the file n = 2"),
     (dense_model(Power()), dense_model(Power(function=np.tanh)), "function = 'tanh'"),
     (Scaled(), Scaled(gain=2), "gain = 2"), (Scaled(), Scaled(p=2), "p = 2"),
+    (dense_model(Power()), dense_model(Power(spread=2)), "spread = 2 and the file spread = 1"),
     (dense_model(Power()), dense_model(Logged()), "Logged and the file Power"),
     (mc.TableModel(4, dense_model(mc.ReLU())), mc.TableModel(4, dense_model(mc.Identity())), "for 'model.1'"),
 ])
@@ -166,8 +192,6 @@ def test_the_same_function_in_other_words_is_filled(saved, given, path, rng):
 @pytest.mark.parametrize(("saved", "given", "message"), [
     (dense_model(mc.Dropout(0.5)), dense_model(mc.Dropout(0.1)), "p = 0.1 and the file p = 0.5"),
     (dense_model(), dense_model(loss=mc.SquaredError()), "SquaredError and the file CrossEntropy"),
-    (Noisy(), Noisy(p=2), "p = 2"),
-    (dense_model(Power()), dense_model(Power(spread=2)), "spread = 2 and the file spread = 1"),
     (mc.OrthogonalCNN((4, 1), 2), mc.OrthogonalCNN((4, 1), 2, psi=1), "psi = 1.0"),
     (mc.Sequential(mc.Dense(2, 2)), mc.Sequential(mc.Dense(2, 2), mc.Dropout()), "Dropout and the file nothing"),
 ])

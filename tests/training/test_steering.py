@@ -1,10 +1,13 @@
 """Freezing, watching and stopping a run."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import minicaps as mc
-from tests.helpers import close, dense_model, images, rows, same_arrays, tiny_capsnet, train
+from tests.helpers import close, dense_model, images, rows, same_arrays, tiny_capsnet, train, write_pictures
 
 
 def with_backbone():
@@ -27,13 +30,6 @@ def test_statistics_move_unless_the_whole_layer_is_frozen(options):
     model = with_backbone()
     train(model, *rows(), optimizer=mc.Adam(**options))
     assert model.state["backbone.1.mean"].any()
-
-
-def test_in_a_loop_of_ones_own_the_optimiser_stops_frozen_statistics_and_says_so():
-    model, optimizer = with_backbone(), mc.SGD(frozen="backbone.*")
-    with pytest.warns(UserWarning, match=r"'backbone\.1' is frozen, but was in training mode"):
-        optimizer.step(model.params, model.loss_and_grads(*rows())[1])
-    assert (model["backbone.1"].training, model["head.0"].training) == (False, True)
 
 
 @pytest.mark.filterwarnings("error")
@@ -130,6 +126,8 @@ def test_resume_refuses_other_data_and_a_mere_model(tmp_path):
     for other in (np.vstack([x[:1], x[2:0:-1], x[3:]]), labels), (x, labels[::-1]):
         with pytest.raises(ValueError, match="checksum"):
             train(dense_model(), *other, **options)
+    with pytest.raises(ValueError, match="made with dtype = float32, and this run has float64"):
+        train(dense_model().astype(np.float64), x, labels, **options)
     mc.save(dense_model(), tmp_path / "run")
     with pytest.raises(ValueError, match="a model, not a checkpoint"):
         train(dense_model(), x, labels, **options)
@@ -166,3 +164,40 @@ def test_resume_names_what_differs(model, options, message, tmp_path):
     train(dense_model(mc.ReLU()), *rows(), checkpoint=tmp_path / "run")
     with pytest.raises(ValueError, match=message):
         train(model, *rows(), checkpoint=tmp_path / "run", resume=True, **options)
+
+
+@pytest.mark.parametrize("form", [
+    np.asarray, np.ndarray.tolist, pd.DataFrame, lambda x: (x[:, :1], x[:, 1:]),
+], ids=["array", "list", "data frame", "tuple"])
+def test_resume_refuses_a_change_of_any_one_value(form, tmp_path):
+    def run(x):
+        model = dense_model()
+        model[0] = mc.Sequential(mc.Concatenate(), model[0]) if isinstance(form(x), tuple) else model[0]
+        return train(model, form(x), labels, steps=1, checkpoint=tmp_path / "run", resume=True)
+
+    x, labels = rows(3000)
+    assert run(x) == run(x.copy())
+    x[1, 3] += 1e-3
+    with pytest.raises(ValueError, match="checksum"):
+        run(x)
+
+
+def test_resume_refuses_a_changed_picture(tmp_path):
+    x, labels, *_ = mc.load_dataset(write_pictures(tmp_path / "pictures"))
+    model = mc.Model(mc.Sequential(mc.Flatten(), mc.Dense(81, 2)), mc.CrossEntropy())
+    train(model, x, labels, checkpoint=tmp_path / "run")
+    x.paths[0].write_bytes(x.paths[-1].read_bytes())
+    with pytest.raises(ValueError, match="checksum"):
+        train(model, x, labels, checkpoint=tmp_path / "run", resume=True)
+
+
+def test_a_run_that_does_not_resume_keeps_each_earlier_checkpoint(tmp_path):
+    path, written = tmp_path / "run.safetensors", []
+    with warnings.catch_warnings(record=True, action="always") as said:
+        for epochs in 3, 1, 2:
+            train(dense_model(), *rows(), epochs=epochs, checkpoint=path)
+            written.append(path.read_bytes())
+    kept = [tmp_path / f"run.earlier-{number}.safetensors" for number in (1, 2)]
+    assert (sorted(tmp_path.iterdir()), [file.read_bytes() for file in kept]) == ([*kept, path], written[:2])
+    assert [str(file) in str(warning.message) for file, warning in zip(kept, said, strict=True)] == [True, True]
+    assert len(train(dense_model(), *rows(), epochs=4, checkpoint=kept[0], resume=True)["total"]) == 4

@@ -30,6 +30,16 @@ def sections_of(source):
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
+def check_printed(printed, source):
+    assert printed.isascii()  # the one thing that all code pages have in common
+    titles = [title for title, body in sections_of(source).items() if "# %%\n" in body]
+    assert re.findall(r"^== (.+) ==$", printed, re.MULTILINE) == titles
+
+    *before_failures, _ = printed.split("gradcheck: fail")
+    assert all("On purpose: " in text.rpartition("\n== ")[2] for text in before_failures)
+    assert re.search(r"^ +backward .*line \d+", printed.partition("== The usual mistake")[2], re.MULTILINE)
+
+
 def run_in_notebook(sources):
     """What each cell printed, and how many pictures it showed."""
     from IPython.core.interactiveshell import InteractiveShell

@@ -13,7 +13,7 @@ import minicaps as mc
 ROOT = Path(__file__).parents[2]
 POINTER = re.compile(r"tutorials/\w+\.py|docs/formulas\.md")
 PASSES = {"backward", "_backward", "loss_backward"}
-LEFT_OUT = ("minicaps.checking", "minicaps.exercises", "minicaps.__main__")
+LEFT_OUT = ("minicaps.checking", "minicaps.exercises", "minicaps.fast", "minicaps.__main__")
 
 
 def has_its_own_backward(cls: type) -> bool:

@@ -1,4 +1,7 @@
-"""Every lesson runs as a script and as a notebook, and stops at a wrong step."""
+"""Every lesson runs as a script and as a notebook, and stops at a wrong step.
+
+Those are slow tests. On each change, the site's build runs every lesson once, and tests/site reads what it printed.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ import sys
 import pytest
 from PIL import Image
 
-from tests.tutorials.lesson_files import LESSONS, sections_of, source_of
+from tests.tutorials.lesson_files import LESSONS, check_printed, source_of
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 
@@ -55,17 +58,11 @@ def test_the_lessons_are_numbered_without_a_gap():
     assert [int(lesson.name[:2]) for lesson in LESSONS] == list(range(1, len(WRONG_STEPS) + 1))
 
 
+@pytest.mark.slow
 @each_lesson
 def test_as_a_script(lesson, tmp_path):
     printed, source = python(tmp_path, lesson), source_of(lesson)
-    assert printed.isascii()  # the one thing that all code pages have in common
-    titles = [title for title, body in sections_of(source).items() if "# %%\n" in body]
-    assert re.findall(r"^== (.+) ==$", printed, re.MULTILINE) == titles
-
-    *before_failures, _ = printed.split("gradcheck: fail")
-    assert all("On purpose: " in text.rpartition("\n== ")[2] for text in before_failures)
-    assert re.search(r"^ +backward .*line \d+", printed.partition("== The usual mistake")[2], re.MULTILINE)
-
+    check_printed(printed, source)
     promised = set(figures_in(source))
     assert promised and all(name.startswith(f"figures/{lesson.name[:3]}") for name in promised)
     assert {file.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*") if file.is_file()} == promised
@@ -75,6 +72,7 @@ def test_as_a_script(lesson, tmp_path):
             assert image.format == "PNG" and darkest < lightest
 
 
+@pytest.mark.slow
 @each_lesson
 def test_as_a_notebook_whose_cells_are_run_again(lesson, tmp_path):
     def steady(text):
@@ -86,6 +84,7 @@ def test_as_a_notebook_whose_cells_are_run_again(lesson, tmp_path):
         assert before["pictures"] == after["pictures"] == len(figures_in(source)), source
 
 
+@pytest.mark.slow
 @each_lesson
 def test_a_wrong_step_stops_it(lesson, tmp_path, monkeypatch):
     import matplotlib.pyplot as plt

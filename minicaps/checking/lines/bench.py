@@ -21,6 +21,7 @@ from minicaps.checking.torch_function import is_tensor
 from minicaps.nn.layer import Grads
 
 SECONDS = 10.0  # of CPU, for all that is asked of one layer. Counts keep a small one below it, and repeatable.
+_clock = getattr(time, "thread_time", time.monotonic)  # a browser has no clock for a thread
 
 
 class NoSourceError(LookupError):
@@ -40,7 +41,7 @@ class Bench:
     """Raises LookupError if the tapped copies do not give the same results."""
 
     def __init__(self, subject: Subject, rng: np.random.Generator) -> None:
-        self.subject, self.rng, self.deadline = subject, rng, time.thread_time() + SECONDS
+        self.subject, self.rng, self.deadline = subject, rng, _clock() + SECONDS
         y, cache = subject.forward()
         self.dy, self.y = subject.upstream(y, rng), flat(y)
         self.upstream = shaped_like(y, self.dy)
@@ -99,7 +100,7 @@ class Bench:
                 array[...] = start
 
     def _run(self, run: Callable[[], Any], tap: Tap | None) -> Any:
-        if time.thread_time() > self.deadline:
+        if _clock() > self.deadline:
             raise OverBudgetError
         self.hook.tap, self.hook.turns_left = tap or untouched, 1000 + 10 * self.cost
         with running(self.codes if tap else {}):

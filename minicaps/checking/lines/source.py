@@ -19,7 +19,8 @@ HOOK = "<hook>"  # a constant that stands for the hook in changed code, so that 
 _LIBRARIES = {"numpy", "scipy", "torch", "cupy", "sklearn", "pandas", "numba", "IPython", "ipykernel", "typeguard"}
 _PLUMBING = (
     "minicaps.checking", "minicaps.exercises", "minicaps.backend", "minicaps.training", "minicaps.nn.checks",
-    "minicaps.nn.seam", "minicaps.nn.bookkeeping",
+    "minicaps.nn.layer", "minicaps.nn.parts", "minicaps.nn.settings", "minicaps.nn.ties", "minicaps.fast.base",
+    "minicaps.fast.swapping", "minicaps.fast.threads",
 )
 
 
