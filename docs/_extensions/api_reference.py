@@ -12,12 +12,15 @@ TITLES = {
     "capsules": "Capsules",
     "two_directional": "Two-Directional networks",
     "fine_tuning": "Two-Directional networks",
+    "training.pretrained": "Two-Directional networks",
     "orthogonal": "Orthogonal features",
     "sequences": "Sequences",
     "checking": "Checking gradients",
     "exercises": "Exercises",
+    "fast": "Training",
     "training": "Training",
     "data": "Data",
+    "pictures": "Data",
     "backend": "Devices",
     "plots": "Plots",
     "estimators": "scikit-learn estimators",
@@ -38,11 +41,11 @@ def body(app) -> str:
                 continue
             directive = "autoclass" if inspect.isclass(value) else "autofunction"
             options = "\n   :members:\n   :show-inheritance:" if inspect.isclass(value) else ""
-            if value is minicaps.Layer:  # with what it inherits from the bookkeeping
-                options = "\n   :members:\n   :inherited-members:\n   :special-members: __getitem__, __setitem__"
+            if value is minicaps.Layer:
+                options = "\n   :members:\n   :special-members: __getitem__, __setitem__"
             if path.startswith("estimators"):
                 options = "\n   :members:\n   :inherited-members: BaseEstimator, ClassifierMixin, _MetadataRequester"
-            title = TITLES.get(path.partition(".")[0], "Other")
+            title = TITLES.get(path) or TITLES.get(path.partition(".")[0], "Other")
             sections.setdefault(title, []).append(f".. {directive}:: {module.__name__}.{name}{options}\n")
     return "\n".join("\n".join([title, "-" * len(title), "", *items]) for title, items in sections.items() if items)
 
