@@ -28,7 +28,7 @@ Flow: TypeAlias = Any   # what passes between layers, forward or back: an array,
 Cache: TypeAlias = Any  # whatever a layer's forward pass leaves for its own backward pass
 Grads: TypeAlias = dict[str, Array]
 
-_is_evaluating = ContextVar("is_evaluating", default=False)
+_passing_modes = ContextVar[dict[int, bool] | None]("passing_modes", default=None)  # see `evaluating`
 
 
 class Layer:
@@ -163,8 +163,7 @@ class Layer:
             raise ValueError(f"the new {name!r} holds the layer that it is to be a part of")
         if (array := next((a for a in self._arrays().values() if a.dtype.kind == "f"), None)) is not None:
             layer.astype(array.dtype).to(device_of(array))
-        if not holder.training:
-            layer.eval()
+        layer.train(holder.training)
         before = self._every("params")
         put(holder, name, layer)
         ties.warn_if_undone(before, self._every("params"))
@@ -188,12 +187,16 @@ class Layer:
     @property
     def training(self) -> bool:
         """Set by `train()` and `eval()`, and False within `predict` and `evaluate`. Dropout reads it."""
-        return vars(self).get("training", True) and not _is_evaluating.get()
+        passing = _passing_modes.get()
+        return vars(self).get("training", True) if passing is None else passing.get(id(vars(self)), False)
 
     @training.setter
     def training(self, training: bool) -> None:
         for _, layer in self.walk():
-            vars(layer)["training"] = training
+            if (passing := _passing_modes.get()) is None:
+                vars(layer)["training"] = training
+            else:
+                passing[id(vars(layer))] = training
 
     def train(self, training: bool = True) -> Self:
         """Switch to training mode."""
@@ -229,13 +232,13 @@ class Layer:
 
 @contextmanager
 def evaluating() -> Iterator[None]:
-    """Every layer is in evaluation mode, on this thread alone. No layer is changed, so threads may share a model."""
-    before = _is_evaluating.get()
+    """Every layer starts in evaluation mode, and modes are kept apart from the layers. So threads may share a model."""
+    before = _passing_modes.get()
     try:
-        _is_evaluating.set(True)
+        _passing_modes.set({})
         yield
     finally:
-        _is_evaluating.set(before)
+        _passing_modes.set(before)
 
 
 def prefixed(name: str, grads: Mapping[str, Array]) -> Grads:

@@ -15,7 +15,7 @@ from minicaps.nn.containers import ChildCaches, Sequential
 from minicaps.nn.layer import Cache, Flow, Grads, Layer, evaluating, prefixed
 from minicaps.nn.losses import CrossEntropy, Losses
 from minicaps.nn.parts import Joined
-from minicaps.nn.settings import Setting, method_setting
+from minicaps.nn.settings import Setting, is_closed, method_setting
 
 
 class Model(Sequential):
@@ -141,8 +141,9 @@ class Model(Sequential):
     def metadata(self) -> dict[str, Any]:
         """Anything that JSON can hold, saved with the model: class names, how to prepare an input."""
         metadata, count = self._own("metadata"), self._class_count()
-        if vars(self).get("_named_for", count) != count and metadata.pop("classes", None):
-            warnings.warn("the last layer has other outputs now, so metadata['classes'] is dropped", stacklevel=2)
+        if (names := metadata.get("classes")) and count not in (None, vars(self).get("_named_for", count), len(names)):
+            del metadata["classes"]
+            warnings.warn(f"the model has {count} outputs now, so metadata['classes'] is dropped", stacklevel=2)
         vars(self)["_named_for"] = count
         return metadata
 
@@ -152,8 +153,9 @@ class Model(Sequential):
         return super().settings()
 
     def _class_count(self) -> int | None:
-        """The `outputs` of the last layer that learns, if it has any: neurons, or capsules."""
-        learners = [part for layer in self._chain().values() for _, part in layer.walk() if part._own("params")]
+        """The `outputs` of the last layer that learns: neurons, or capsules. A normalisation of ours is passed over."""
+        parts = [part for layer in self._chain().values() for _, part in layer.walk() if part._own("params")]
+        learners = [part for part in parts if hasattr(part, "outputs") or not is_closed(part)]
         outputs = getattr(learners[-1], "outputs", None) if learners else None
         count = outputs[0] if isinstance(outputs, tuple) else outputs
         return count if isinstance(count, int) else None

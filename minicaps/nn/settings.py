@@ -86,6 +86,8 @@ def check_assignment(owner: Any, name: str, value: object, holds_layers: bool = 
     """Whether there is anything to store. On a closed class, a new number or layer is a mistake."""
     cls, title = type(owner), type(owner).__name__
     if name in cls._fixed and name in vars(owner):
+        if "_fixed" not in next(vars(each) for each in cls.__mro__ if vars(each).keys() & {"_fixed", "__init__"}):
+            return True  # a subclass with its own `__init__` answers for its attributes
         if _equal(getattr(owner, name), value):
             return False
         raise AttributeError(

@@ -73,6 +73,7 @@ class Checkpoints:
     def _restored(self, saved: saving.Saved) -> Position:
         if "position" not in saved.record:
             raise ValueError("it is a model, not a checkpoint")
+        upgrade.freeze_unlearned(*saved, self.model, self.optimizer)
         upgrade.in_place(*saved, self.model)
         at, now = Position(**saved.record["position"]), self._recipe()
         at.began = at.began or now
@@ -85,7 +86,10 @@ class Checkpoints:
             advice = ". That was changed during the run: make the same change before you resume."
             self._refuse_differences(saved.record, advice)
         saving.check_arrays(self.model, saved)
-        saving.fill(self.model, saved._replace(record=saved.record | {"training": {}, "classifies": {}}))
+        for path, part in self.model.walk():
+            if "classifies" in vars(part):  # what this run was told goes first
+                saved.record["classifies"].pop(path, None)
+        saving.fill(self.model, saved._replace(record=saved.record | {"training": {}}))
         self.optimizer.steps, self.optimizer.state = saved.record["optimizer_steps"], saved.arrays_under("optimizer/")
         own = saved.arrays_under(f"rank{self.ranks.rank}/"), saved.record.get("ranks", {}).get(str(self.ranks.rank), {})
         saving.adopt(self.model, saving.Saved(*own))

@@ -12,6 +12,7 @@ from minicaps.nn import ties
 from minicaps.nn.layer import Layer
 from minicaps.nn.losses import Loss
 from minicaps.nn.model import Model
+from minicaps.nn.optimizers import Optimizer, matching
 from minicaps.nn.parts import join
 from minicaps.nn.settings import arguments
 from minicaps.training.descriptions import Description, describe, parts_of
@@ -23,13 +24,26 @@ def in_place(arrays: dict[str, np.ndarray], record: dict[str, Any], model: Layer
     """For a file that is to fill `model`. Today's files have "classifies", and those of 4611ed1 lack "ties" too."""
     if "classifies" in record:
         return
-    for recipe in filter(None, (record, record.get("position", {}).get("began"))):
+    for recipe in _recipes(record):
         _own_layers(recipe["model"], describe(model))
         if "run" in recipe:
             recipe["run"] = {"clip_norm": None, "decoupled": False} | recipe["run"]
     record["classifies"] = _classifies(record.get("targets", "not noted"), model)
     if "ties" not in record:
         _add_unsaved(arrays, model)
+
+
+def freeze_unlearned(arrays: dict[str, np.ndarray], record: dict[str, Any], model: Layer, optimizer: object) -> None:
+    """A part that gave no gradients was left alone. It now has to be `frozen`, and that is still the same run."""
+    if "classifies" in record or not isinstance(optimizer, Optimizer) or not optimizer._slots:
+        return
+    learned = {name.partition(".")[2] for name in arrays if name.startswith("optimizer/")}
+    idle = {pattern for pattern in optimizer.frozen if not matching([pattern], model.params) & learned}
+    runs = [recipe["run"] for recipe in _recipes(record)]
+    at_first = runs[-1].get("frozen", [])  # `on_epoch` may have changed it since
+    for run in runs:
+        if run.get("frozen") == at_first and {*at_first, *idle} == set(optimizer.frozen):
+            run["frozen"] = optimizer.frozen
 
 
 def check_data(record: dict[str, Any], x: object, labels: np.ndarray) -> None:
@@ -52,6 +66,11 @@ def way_and_start(record: dict[str, Any], way: str | None, start: str) -> tuple[
 
     is_paper = way and record.get("run", {}).get("optimizer") == "SGD"
     return "paper" if is_paper else way, "average" if "average" in starts(record["model"]) else start
+
+
+def _recipes(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """A checkpoint may also have the one that its run began with."""
+    return [record, *filter(None, [record.get("position", {}).get("began")])]
 
 
 def _own_layers(saved: Description, given: Description) -> None:

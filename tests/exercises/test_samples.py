@@ -1,6 +1,7 @@
 """Answers that were not written with the grader in view."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def test_an_attempt_fails_on_many_seeds(name, text):
 def test_a_folder_of_answers(kind):
     paths = sorted(Path(FOLDER, kind).glob("*.py"))
     assert paths
-    for path in paths:
+    for path in (path for path in paths if find_spec("torch") or "import torch" not in path.read_text("utf-8")):
         [name] = lone(path, catalogue()).exercises
         for seed in range(10):
             grade = graded(name, path.read_text("utf-8"), seed, with_lines=False)

@@ -172,3 +172,43 @@ def test_other_collections_hold_parts_too(holding, name):
     layer.parts = holding(mc.Dense(2, 2))
     layer[f"parts.{name}"] = new
     assert (list(layer.params), layer.parts) == ([f"parts.{name}.W"], holding(new))
+
+
+def test_a_mode_that_forward_sets_holds_for_that_prediction_alone():
+    class Sampling(mc.Dropout):
+        def forward(self, x):
+            self.train()
+            return super().forward(x)
+
+    model, (x, _) = dense_model(Sampling(0.5, seed=0)).eval(), rows()
+    assert not np.allclose(model.predict_scores(x), model.predict_scores(x))
+    assert not model[1].training
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_new_part_takes_the_networks_mode(training):
+    model = dense_model(mc.ReLU()).train(training)
+    model[1] = mc.Dropout().train(not training)
+    assert model[1].training is training
+
+
+def test_a_subclass_with_its_own_init_answers_for_its_attributes():
+    class Maxout(mc.Dense):
+        def __init__(self):
+            super().__init__(2, 6)
+            self.outputs = 3
+
+    assert Maxout().outputs == 3
+    with pytest.raises(AttributeError, match="fixed"):
+        type("Heir", (mc.Dense,), {})(2, 6).outputs = 3
+
+
+def test_class_names_go_only_when_the_count_is_known_to_differ():
+    model, own = dense_model(), type("Own", (mc.Layer,), {})()
+    model.metadata["classes"], own.params = list("abc"), {"W": np.ones(3)}
+    for last in mc.BatchNorm(3), own:
+        model[-2] = mc.Sequential(mc.Dense(5, 3), last)
+        assert model.metadata == {"classes": list("abc")}
+    model[-2] = mc.Sequential(mc.Dense(5, 4), mc.BatchNorm(4))
+    with pytest.warns(UserWarning, match="has 4 outputs now"):
+        assert model.metadata == {}

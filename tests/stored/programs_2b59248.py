@@ -102,6 +102,23 @@ def _annealed(*rest):
     return _run(model, pd.DataFrame(ROWS), LABELS, optimizer, *rest, on_epoch=anneal)
 
 
+class Taught(mc.Layer):
+    def __init__(self):
+        self.teacher = mc.Dense(3, 3, seed=1)
+
+    def forward(self, x):
+        return self.teacher.forward(x)
+
+    def backward(self, dy, cache):
+        return self.teacher.backward(dy, cache)[0], {}
+
+
+def taught_run(epochs, checkpoint, frozen=()):
+    """Stopped after one epoch, with nothing frozen. Its model is a classifier by its one-hot targets alone."""
+    model = dense(mc.SquaredError(), Taught())
+    return model, _run(model, ROWS, np.eye(3)[LABELS], mc.Adam(0.1, frozen=frozen), epochs, checkpoint)
+
+
 RUNS = {  # stopped after one epoch
     "annealed_run": _annealed,
     "transformer_run": lambda *rest: _run(

@@ -11,7 +11,7 @@ import minicaps as mc
 from minicaps.checking.nested import flat
 from minicaps.cli.built_in import built_in_cases
 from tests.helpers import close
-from tests.stored.programs_2b59248 import ESTIMATORS, RUNS, TRAINED
+from tests.stored.programs_2b59248 import ESTIMATORS, ROWS, RUNS, TRAINED, Taught, dense, taught_run
 
 FOLDER = Path(__file__).with_name("2b59248")
 VALUES = json.loads((FOLDER / "values.json").read_text())
@@ -53,6 +53,16 @@ def test_a_checkpoint_resumes_to_the_released_losses(name, tmp_path):
     checkpoint = shutil.copy(FOLDER / f"{name}.safetensors", tmp_path)
     RUNS[name](2, checkpoint)
     close(RUNS[name](3, checkpoint), VALUES[name], 1e-4)
+
+
+def test_a_run_goes_on_once_its_teacher_is_frozen_and_still_classifies(tmp_path):
+    checkpoint = shutil.copy(FOLDER / "taught_run.safetensors", tmp_path)
+    with pytest.raises(ValueError, match="made with frozen"):
+        taught_run(3, checkpoint, frozen=["1.teacher.*", "0.b"])
+    model, losses = taught_run(3, checkpoint, frozen=["1.teacher.*"])
+    close(losses, VALUES["taught_run"], 1e-4)
+    again = mc.load(checkpoint, into=dense(mc.SquaredError(), Taught()))
+    assert model.predict(ROWS).shape == again.predict(ROWS).shape == (len(ROWS),)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
