@@ -20,6 +20,11 @@ def blocks(count: int, bytes_each: float, x: Array) -> list[slice]:
     return slices(count, count * bytes_each / _CACHE_BYTES if array_module(x) is np else 1)
 
 
+def blocks_of(x: Array) -> list[slice]:
+    """`blocks` of its own first axis."""
+    return blocks(len(x), x.nbytes / len(x), x)
+
+
 def slices(count: int, wanted: float) -> list[slice]:
     """Nearly equal ones. A few are made a power of two, which shares out evenly."""
     number = 1 << int(max(wanted, 1)).bit_length() - 1 if wanted < 32 else ceil(wanted)
@@ -29,8 +34,7 @@ def slices(count: int, wanted: float) -> list[slice]:
 
 def entrywise(work: Callable[..., Any], *arrays: Array) -> None:
     """`work` on the same rows of each array."""
-    first = arrays[0]
-    threads.each(lambda b: work(*(a[b] for a in arrays)), blocks(len(first), first.nbytes / len(first), first))
+    threads.each(lambda b: work(*(a[b] for a in arrays)), blocks_of(arrays[0]))
 
 
 def product(A: Array, B: Array) -> Array:

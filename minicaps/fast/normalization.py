@@ -5,7 +5,7 @@ from typing import NamedTuple
 from minicaps.backend import Array, array_module
 from minicaps.fast import threads
 from minicaps.fast.base import FastLayer
-from minicaps.fast.blocks import along_rows, blocks, channel_sums, entrywise
+from minicaps.fast.blocks import along_rows, blocks_of, channel_sums, entrywise
 from minicaps.fast.shared_out import SharedOut
 from minicaps.fast.work_arrays import work_like
 from minicaps.nn.checks import expect_shape
@@ -27,14 +27,14 @@ class FastBatchNorm(FastLayer, BatchNorm):
     def fast_forward(self, x: Array) -> tuple[Array, FastBatchNormCache]:
         expect_shape(self, x, "...", self.channels)
         xp, N, state = array_module(x), x.size // self.channels, self.state
-        mu = threads.total(lambda b: [channel_sums(x[b])], _samples(x))[0] / N if self.training else state["mean"]
+        mu = threads.total(lambda b: [channel_sums(x[b])], blocks_of(x))[0] / N if self.training else state["mean"]
         centred, shift, variance = work_like(x, self.may.spoils_x), along_rows(mu, x), state["variance"]
 
         def centre(b: slice) -> list[Array]:
             part = xp.subtract(x[b], shift, out=centred[b])
             return [channel_sums(part * part)] if self.training else []
 
-        if squares := threads.total(centre, _samples(x)):
+        if squares := threads.total(centre, blocks_of(x)):
             variance = squares[0] / N
             state["mean"] += self.momentum * (mu - state["mean"])
             state["variance"] += self.momentum * (variance * (N / (N - 1)) - state["variance"])
@@ -50,7 +50,7 @@ class FastBatchNorm(FastLayer, BatchNorm):
 
     def fast_backward(self, dy: Array, cache: FastBatchNormCache) -> tuple[Array, Grads]:
         xp, (centred, sigma, of_batch), N = array_module(dy), cache, dy.size // self.channels
-        dbeta, moment = threads.total(lambda b: map(channel_sums, (dy[b], dy[b] * centred[b])), _samples(dy))
+        dbeta, moment = threads.total(lambda b: map(channel_sums, (dy[b], dy[b] * centred[b])), blocks_of(dy))
         dgamma, dx = moment / sigma, work_like(centred)
         scale, through_mu, through_sigma = (
             along_rows(v, dy) for v in (self.params["gamma"] / sigma, dbeta / N, dgamma / (N * sigma))
@@ -65,10 +65,6 @@ class FastBatchNorm(FastLayer, BatchNorm):
 
         entrywise(three_paths, dx, dy, centred)
         return dx, {"gamma": dgamma, "beta": dbeta}
-
-
-def _samples(x: Array) -> list[slice]:
-    return blocks(len(x), x.nbytes / len(x), x)
 
 
 class FastLayerNormCache(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from minicaps.backend import Array
 from minicaps.fast import threads
 from minicaps.fast.base import FastLayer
-from minicaps.fast.blocks import blocks
+from minicaps.fast.blocks import blocks_of
 from minicaps.fast.work_arrays import work_array
 from minicaps.nn.layer import Cache, Flow, Grads
 
@@ -29,7 +29,7 @@ class SharedOut(FastLayer):
         return super(FastLayer, self).backward(dy, cache)
 
     def fast_forward(self, x: Array) -> tuple[Flow, Cache]:
-        if threads.in_piece() or len(pieces := blocks(len(x), x.nbytes / len(x), x)) == 1:
+        if threads.in_piece() or len(pieces := blocks_of(x)) == 1:
             return self.piece_forward(x)
         try:
             ys, caches = zip(*threads.each(lambda b: self.piece_forward(x[b]), pieces), strict=True)

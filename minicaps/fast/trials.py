@@ -111,8 +111,10 @@ def _sample_shape(layer: Any) -> tuple[int, ...]:
         return *(kernel * getattr(layer, "dilation", 1) + layer.stride + 1), getattr(layer, "inputs", 2)
     if isinstance(layer, Softmax):  # where the axis −2 is the batch's
         return (4,)
-    if isinstance(layer, Dense | Attention):
-        return (3, layer.inputs) if isinstance(layer, Dense) else (33, 4)
+    if isinstance(layer, Dense):
+        return 3, layer.inputs
+    if isinstance(layer, Attention):  # long enough for a window of steps to show
+        return 33, 4
     return (3, 4, 2) if isinstance(layer, ChannelwiseTwoDirectional) else (3, 4)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from minicaps.nn.checks import one_of
+from minicaps.nn.checks import one_of, unchecked
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class OfParts(Setting[T]):
     """A model's setting that lives in the parts whose paths match `at`, as `called`. So it follows a new part."""
 
     def __init__(
-        self, check: Callable[..., T] = lambda _, value: value, *limits: object, at: tuple[str, ...], called: str = ""
+        self, check: Callable[..., T] = unchecked, *limits: object, at: tuple[str, ...], called: str = ""
     ) -> None:
         super().__init__(check, *limits)
         self.at, self.called = at, called

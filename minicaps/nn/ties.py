@@ -84,9 +84,10 @@ def exchange(layer: Any, new: Mapping[int, Array]) -> None:
 
 def warn_if_undone(before: Mapping[str, Array], after: Mapping[str, Array]) -> None:
     """For a replaced part, whose array lives on in another."""
+    remaining = ties_in(after)
     for name, tie in ties_in(before).items():
         is_left = after.get(name) is before[name] and after.get(tie.first) is not before[tie.first]
-        if is_left and name not in ties_in(after):
+        if is_left and name not in remaining:
             warnings.warn(f"{name!r} keeps the old {tie.first!r}, and is no longer tied to that place", stacklevel=3)
 
 

@@ -106,7 +106,8 @@ def _add_unsaved(arrays: dict[str, np.ndarray], model: Layer) -> None:
         f"{join(path, name)}." for path, part in model.walk() for name in part.children
         if name not in part._own("children")
     )
-    held, tied = model._arrays(), ties.ties_in(model._arrays())
+    held = model._arrays()
+    tied = ties.ties_in(held)
     names = [name for name in held if name.partition("/")[2].startswith(kept) and name not in arrays]
     for name in names:
         is_saved = name in tied and tied[name].first in arrays
