@@ -1,8 +1,10 @@
 """Which library an array belongs to, and moves between host and device."""
 
 import sys
+from collections.abc import Callable
+from functools import cache, wraps
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,3 +65,16 @@ def like(x: ArrayLike, other: Array) -> Array:
     """`x` on the device of `other`, in its dtype."""
     xp = array_module(other)
     return xp.asarray(to_host(x) if xp is np else x, dtype=other.dtype)
+
+
+def fused(rule: Callable[..., None]) -> Callable[..., None]:
+    """An entrywise rule on arrays and floats. On a GPU, CuPy compiles all its lines into one kernel."""
+    kernel = cache(lambda cupy: cupy.fuse(rule))
+
+    @wraps(rule)
+    def call(w: Array, *more: Any) -> None:
+        if (xp := array_module(w)) is np:
+            return rule(w, *more)
+        return kernel(xp)(w, *(each if isinstance(each, xp.ndarray) else w.dtype.type(each) for each in more))
+
+    return call

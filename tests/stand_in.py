@@ -124,6 +124,7 @@ def _asarray(x, dtype=None):
 
 cupy = types.ModuleType("cupy")
 cupy.ndarray, cupy.asarray, cupy.asnumpy = ndarray, _asarray, ndarray.get
+cupy.fuse = _lift
 cupy.einsum = _lift(np.einsum, refused=("out",))
 cupy.add = types.SimpleNamespace(at=_lift(np.add.at))
 cupy.lib = types.SimpleNamespace(

@@ -33,11 +33,6 @@ __device__ inline unsigned int draw(Wide s, Wide c, Word place) {
 }
 """
 _ENTRYWISE = {
-    "adam": ("T g, T keep, T decay, T a, T b, T epsilon, T rate", "T w, T m, T v", """
-        T h = g + decay * w;
-        m += a * (h - m);
-        v += b * (h * h - v);
-        w = keep * w - m / (sqrt(v) + epsilon) * rate"""),
     "squash": ("T s, T square", "T v", "v = s * (sqrt(square) / (1 + square))"),
     "squash_backward": ("T dv, T s, T square, T along", "T ds", """
         T n = sqrt(square), dn = (1 - square) / (1 + square) / (1 + square) * along;
@@ -61,14 +56,6 @@ def named(name: str) -> Any:
     if name == "dot":  # Σ a b along an axis, with no array of the products
         return cupy.ReductionKernel("T x, T y", "T z", "x * y", "a + b", "z = a", "0", "minicaps_dot")
     return cupy.ElementwiseKernel(*_ENTRYWISE[name], f"minicaps_{name}", preamble=_PCG if name == "kept" else "")
-
-
-def adam(optimizer: Any, rate: float, w: Array, g: Array, m: Array, v: Array) -> None:
-    (beta1, beta2), decay = optimizer.betas, optimizer.weight_decay
-    c1, c2 = 1 - beta1**optimizer._age, (1 - beta2**optimizer._age) ** 0.5
-    keep, decay = (1 - rate * decay, 0) if optimizer.decoupled else (1, decay)
-    numbers = keep, decay, 1 - beta1, 1 - beta2, optimizer.epsilon * c2, rate * c2 / c1
-    named("adam")(g, *map(w.dtype.type, numbers), w, m, v)
 
 
 def kept(state: dict[str, Any], p: float, x: Array) -> Array:

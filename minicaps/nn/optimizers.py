@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minicaps.backend import Array, array_module, like
+from minicaps.backend import Array, array_module, fused, like
 from minicaps.nn.checks import switch, within
 from minicaps.nn.settings import Setting, check_assignment, is_closed
 from minicaps.nn.ties import Tie, added, ties_in
@@ -161,7 +161,12 @@ class Adam(Optimizer):
             w *= 1 - rate * self.weight_decay
         elif self.weight_decay:
             g = g + self.weight_decay * w
-        m += (1 - beta1) * (g - m)
-        v += (1 - beta2) * (g * g - v)
         c1, c2 = 1 - beta1**self._age, (1 - beta2**self._age) ** 0.5  # both start at 0: m̂ = m/c1, √v̂ = √v/c2
-        w -= m / (array_module(v).sqrt(v) + self.epsilon * c2) * (rate * c2 / c1)
+        _adam(w, g, m, v, 1 - beta1, 1 - beta2, self.epsilon * c2, rate * c2 / c1)
+
+
+@fused
+def _adam(w: Array, g: Array, m: Array, v: Array, m_share: float, v_share: float, epsilon: float, rate: float) -> None:
+    m += m_share * (g - m)
+    v += v_share * (g * g - v)
+    w -= m / (v**0.5 + epsilon) * rate

@@ -197,11 +197,11 @@ def test_a_batch_is_cut_only_where_samples_do_not_meet():
 
 
 @pytest.mark.parametrize("settings", [{}, {"weight_decay": 0.1}, {"weight_decay": 0.1, "decoupled": True}])
-def test_adam_in_one_kernel(settings, device, rng):
-    fast, plain = (mc.Sequential(mc.Dense(3, 4, seed=0)).astype(np.float64).to(device) for _ in range(2))
+def test_adam_on_a_device_is_adam_on_the_host(settings, device, rng):
+    fast, plain = (mc.Sequential(mc.Dense(3, 4, seed=0)).astype(np.float64).to(each) for each in (device, "cpu"))
     optimizers = mc.accelerated(mc.Adam(0.1, **settings)), mc.Adam(0.1, **settings)
     for _ in range(3):
-        grads = {name: mc.to_device(rng.normal(size=p.shape), device) for name, p in fast.params.items()}
-        optimizers[0].step(fast.params, grads)
+        grads = {name: rng.normal(size=p.shape) for name, p in fast.params.items()}
+        optimizers[0].step(fast.params, {name: mc.to_device(g, device) for name, g in grads.items()})
         optimizers[1].step(plain.params, grads)
     same_arrays(fast, plain, 1e-12)
