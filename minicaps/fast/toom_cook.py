@@ -42,7 +42,6 @@ class Basis(NamedTuple):
 
 class ToomCookCache(NamedTuple):
     AxAs: list[tuple[slice, Array]]  # for each group of samples (tw, n, th, P, Q, C): the input in the new basis
-    GW: Array                        # (P, kw, C/groups · O): the kernel with its rows transformed
     bases: list[Basis]
     shape: tuple[int, ...]
 
@@ -53,47 +52,53 @@ def convolve(x: Array, W: Array, axes: list[Axis]) -> tuple[Array, ToomCookCache
     groups, (_, *sizes) = C // W.shape[2], _cheapest(*axes, B, C, *W.shape[2:])
     rows, columns = bases = [_basis(axis, m, xp, x.dtype) for axis, m in zip(axes, sizes, strict=True)]
     P, Q, N = len(rows.G), len(columns.G), B * rows.A.tiles * columns.A.tiles
-    GW = product(rows.G, W.reshape(len(W), -1)).reshape(P, W.shape[1], -1)
-    y = work_array(xp, (B, axes[0].outputs, axes[1].outputs, O), x.dtype)
+    y, W = work_array(xp, (B, axes[0].outputs, axes[1].outputs, O), x.dtype), W.reshape(*W.shape[:3], groups, -1)
 
     def of_samples(some: slice) -> tuple[slice, Array]:
         AxA = _into(rows.A, columns.A, x[some], P, Q)
         Z = work_array(xp, (*AxA.shape[:-1], O), x.dtype)
 
-        def products(p: slice) -> None:  # so G W Gᵀ never leaves the cache
-            xp.matmul(_by_place(AxA, groups)[p], _kernels(columns.G, GW[p], groups, O), out=_by_place(Z, groups)[p])
+        def of_outputs(o: slice) -> None:
+            GW, inputs, outputs = _by_rows(rows.G, W[..., o]), _by_place(AxA, groups), _by_place(Z, groups)[..., o]
+            each(lambda p: xp.matmul(inputs[p], _kernels(columns.G, GW[p]), out=outputs[p]), _row_blocks(inputs, GW))
 
-        each(products, _row_blocks(AxA, GW))
+        each(of_outputs, _channel_blocks(AxA, W.shape[4]))
         _out_of(rows.O, columns.O, Z, y[some])
         return some, AxA
 
     # Each group transforms the kernel again, which is cheap beside the products if it has as many tiles as channels.
-    wanted = min(N / max(W.shape[2:]), N * P * Q * C / 2**18) if xp is np else 1
-    return y, ToomCookCache(each(of_samples, slices(B, wanted)), GW, bases, x.shape)
+    wanted = min(N / max(W.shape[2], O), N * P * Q * C / 2**18) if xp is np else 1
+    return y, ToomCookCache(each(of_samples, slices(B, wanted)), bases, x.shape)
 
 
 def convolve_backward(dy: Array, W: Array, cache: ToomCookCache, need_dx: bool) -> tuple[Array | None, Array]:
-    xp, (AxAs, GW, (rows, columns), shape), O = array_module(dy), cache, W.shape[-1]
+    xp, (AxAs, (rows, columns), shape) = array_module(dy), cache
     groups, dx = shape[-1] // W.shape[2], work_array(xp, shape, dy.dtype) if need_dx else None
+    W = W.reshape(*W.shape[:3], groups, -1)
 
     def of_samples(group: tuple[slice, Array]) -> list[Array]:
         some, AxA = group
-        dZ, dGW = _into(rows.O, columns.O, dy[some], *AxA.shape[3:5]), work_array(xp, GW.shape, dy.dtype)
-        dAxA = work_array(xp, AxA.shape if need_dx else (), dy.dtype)
+        dZ = _by_place(_into(rows.O, columns.O, dy[some], *AxA.shape[3:5]), groups)
+        dAxA, dW = work_array(xp, AxA.shape if need_dx else (), dy.dtype), work_array(xp, W.shape, dy.dtype)
 
-        def products(p: slice) -> None:
-            own = _by_place(dZ, groups)[p]
-            dGWG = (_by_place(AxA, groups)[p].swapaxes(3, 4) @ own).swapaxes(2, 3)  # (p, Q, C/groups, groups, O/groups)
-            xp.matmul(columns.G.T, dGWG.reshape(*dGWG.shape[:2], -1), out=dGW[p])
-            if need_dx:  # G W Gᵀ is cheaper to make again than to keep
-                xp.matmul(own, _kernels(columns.G, GW[p], groups, O).swapaxes(3, 4), out=_by_place(dAxA, groups)[p])
+        def of_inputs(c: slice) -> None:
+            GW, inputs = _by_rows(rows.G, W[:, :, c]), _by_place(AxA, groups)[..., c]
 
-        each(products, _row_blocks(AxA, GW))
+            def products(p: slice) -> None:
+                if need_dx:  # G W Gᵀ is cheaper to make again than to keep
+                    xp.matmul(dZ[p], _kernels(columns.G, GW[p]).swapaxes(3, 4), out=_by_place(dAxA, groups)[p, ..., c])
+                dGWG = (inputs[p].swapaxes(3, 4) @ dZ[p]).swapaxes(2, 3)  # (p, Q, c, groups, O/groups)
+                xp.matmul(columns.G.T, dGWG.reshape(*dGWG.shape[:2], -1), out=GW[p].reshape(*GW[p].shape[:2], -1))
+
+            each(products, _row_blocks(inputs, GW))  # which leaves GW's gradient in its place
+            dW[:, :, c] = _by_rows(rows.G.T, GW)
+
+        each(of_inputs, _channel_blocks(AxA, W.shape[2]))
         if dx is not None:
             _out_of(rows.A, columns.A, dAxA, dx[some])
-        return [dGW]
+        return [dW]
 
-    return dx, product(rows.G.T, total(of_samples, AxAs)[0].reshape(len(GW), -1)).reshape(W.shape)
+    return dx, total(of_samples, AxAs)[0].reshape(*W.shape[:3], -1)
 
 
 def pays(x: Array, W: Array, axes: list[Axis]) -> bool:
@@ -108,7 +113,7 @@ def _cheapest(rows: Axis, columns: Axis, B: int, C: int, C_g: int, O: int) -> tu
     """The cost of the best size of tile, and that size. Large tiles save products, but make a larger G W Gᵀ."""
     def cost(mh: int, mw: int) -> int:
         N = B * -(-rows.outputs // mh) * -(-columns.outputs // mw)
-        return _places(rows, mh) * _places(columns, mw) * (N * C_g * O + _MOVE_COST * (N * (C + O) + C_g * O))
+        return _places(rows, mh) * _places(columns, mw) * (N * C_g * O + _MOVE_COST * (N * (C + O) + C_g * O // 4))
 
     return min((cost(mh, mw), mh, mw) for mh in _tile_sizes(rows) for mw in _tile_sizes(columns))
 
@@ -152,12 +157,22 @@ def _by_place(T: Array, groups: int) -> Array:
     return T.reshape(-1, *T.shape[3:5], groups, T.shape[5] // groups).transpose(1, 2, 3, 0, 4)  # (P, Q, groups, N, C)
 
 
-def _kernels(G: Array, GW: Array, groups: int, O: int) -> Array:
-    return (G @ GW).reshape(len(GW), len(G), -1, groups, O // groups).swapaxes(2, 3)  # (p, Q, groups, C, O)
+def _by_rows(G: Array, W: Array) -> Array:
+    return product(G, W.reshape(len(W), -1)).reshape(len(G), *W.shape[1:])  # (P, kw, C, groups, O)
 
 
-def _row_blocks(AxA: Array, GW: Array) -> list[slice]:
-    return blocks(len(GW), AxA.nbytes / len(GW) + AxA.shape[4] * GW[0, 0].nbytes, GW)
+def _kernels(G: Array, GW: Array) -> Array:
+    GWG = G @ GW.reshape(*GW.shape[:2], -1)
+    return GWG.reshape(len(GW), len(G), *GW.shape[2:]).swapaxes(2, 3)  # (p, Q, groups, C, O)
+
+
+def _channel_blocks(AxA: Array, channels: int) -> list[slice]:
+    """With few tiles, G W Gᵀ is far larger than the input. Cut by channels and by rows, it stays in the cache."""
+    return slices(channels, channels / max(64, 2 * prod(AxA.shape[:3])) if array_module(AxA) is np else 1)
+
+
+def _row_blocks(inputs: Array, GW: Array) -> list[slice]:
+    return blocks(len(GW), inputs[0].nbytes + inputs.shape[1] * GW[0, 0].nbytes, GW)
 
 
 # The constant matrices
