@@ -17,7 +17,8 @@ _PRODUCT = 1 << 24  # multiplications that are worth a piece of their own
 
 def blocks(count: int, bytes_each: float, x: Array) -> list[slice]:
     """Slices of `range(count)` that fit a CPU's cache, or one slice if `x` is on a GPU, which wants few large calls."""
-    return slices(count, count * bytes_each / _CACHE_BYTES if array_module(x) is np else 1)
+    room = _CACHE_BYTES * (3 if threads.in_piece() else 1)  # in a piece, each call may wait for the other's Python
+    return slices(count, count * bytes_each / room if array_module(x) is np else 1)
 
 
 def blocks_of(x: Array) -> list[slice]:
