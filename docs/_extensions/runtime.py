@@ -21,6 +21,10 @@ ROOT = WEB.parents[1]
 PYODIDE = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip", "pyodide-lock.json")
 NUMPY, PYTHON, PLATFORM = "2.6.0", "3.14", "pyemscripten_2026_0_wasm32"  # the last two belong to Pyodide's version
 WHEEL = f"minicaps-{minicaps.__version__}-py3-none-any.whl"
+SOURCE_FILES = (  # pytest imports every test, whichever it then runs
+    "minicaps/**/*", "tests/**/*", "benchmarks/*", "experiments/*.py", "tutorials/*.py", "docs/_extensions/*",
+    "docs/*.md", "*.md", "*.toml",
+)
 SOURCES = "minicaps-sources.zip"
 GPU = f"""\
 # In Colab, choose a GPU under Runtime, and run this cell. Then send us all that it prints.
@@ -73,7 +77,7 @@ def offer_the_gpu_notebook(app) -> None:
     """With the sources that it tests and times."""
     out, site = Path(app.outdir, "runtime"), os.environ.get("MINICAPS_SITE", "").rstrip("/")
     with zipfile.ZipFile(out / SOURCES, "w", zipfile.ZIP_DEFLATED) as archive:
-        for pattern in "minicaps/**/*", "tests/**/*", "benchmarks/*", "tutorials/*.py", "docs/*.md", "*.md", "*.toml":
+        for pattern in SOURCE_FILES:
             for file in (f for f in sorted(ROOT.glob(pattern)) if f.is_file() and f.suffix != ".pyc"):
                 archive.write(file, Path("sources", file.relative_to(ROOT)))
     fetch = f"!wget -q -N {site}/runtime/{SOURCES}" if site else f"# Upload {SOURCES}, from the site's GPU page, first."

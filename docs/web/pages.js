@@ -67,7 +67,7 @@ function list(root) {
     }
     const names = saved.answered(), own = names.filter((name) => name.startsWith("practice-"));
     root.replaceChildren(
-      make("p", {}, `In this browser, you have solved ${names.filter(saved.isSolved).length} of the ${names.length} that you began. `,
+      make("p", {}, names.length ? `In this browser, you have solved ${names.filter(saved.isSolved).length} of the ${names.length} that you began. ` : "Your answers will be kept in this browser.",
         ...own.flatMap((name) => [make("a", { href: `practice.html#name=${name}` }, name), saved.isSolved(name) ? " is solved. " : " is begun. "])),
       make("p", { className: "buttons" },
         make("button", { type: "button", textContent: "Download my answers", disabled: !names.length, onclick: saved.downloadAll })),

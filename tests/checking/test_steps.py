@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 import minicaps as mc
 from minicaps.checking import diagnosis
@@ -390,6 +389,8 @@ def test_frozen_parameters_need_no_gradient():
 
 
 def test_a_cache_and_a_layer_may_hold_anything():
+    torch = pytest.importorskip("torch")
+
     class Holder(mc.Layer):
         def __init__(self):
             self.xp, self.note = np, torch.ones(2, requires_grad=True) * 2

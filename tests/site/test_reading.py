@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import venv
+import zipfile
 from urllib.parse import quote
 
 import pytest
@@ -68,6 +69,13 @@ def test_a_lesson_hides_its_printed_titles_and_captions_its_figures(open_page):
     assert page.locator("figcaption .caption-text").all_inner_texts() == captions
 
 
+def test_an_answer_is_folded_until_it_is_asked_for(open_page):
+    answer = open_page(LESSON).locator("details.answer").first
+    assert answer.inner_text().strip() == "Answer"
+    answer.locator("summary").click()
+    assert "Divide the top and the bottom" in answer.inner_text()
+
+
 def test_a_tap_enlarges_a_figure(open_page):
     page = open_page(LESSON, width=390, touch=True)
     page.locator("figure img").last.tap()
@@ -103,3 +111,10 @@ def test_the_wheel_installs_from_the_site_into_a_clean_python(site, site_address
     address = f"{site_address}/runtime/{wheel.name}"
     subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", address], check=True)
     subprocess.run([python, "-c", "from minicaps import exercises; exercises.start('relu')"], check=True, cwd=tmp_path)
+
+
+def test_the_gpu_notebooks_sources_hold_the_gpu_tests_and_the_benchmark(site, tmp_path):
+    [cell] = json.loads((site / "runtime/gpu.ipynb").read_bytes())["cells"]
+    zipfile.ZipFile(site / "runtime" / re.search(r"zipfile -e (\S+)", cell["source"])[1]).extractall(tmp_path)
+    subprocess.run([sys.executable, re.search(r"\S+speed.py", cell["source"])[0], "--help"], check=True, cwd=tmp_path)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--co", "-k", "cupy"], check=True, cwd=tmp_path / "sources")
