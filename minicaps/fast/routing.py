@@ -37,8 +37,8 @@ class FastRoutingCache(NamedTuple):
 
 class FastRoutedCapsules(FastLayer, RoutedCapsules):
     def suits(self, u: Flow) -> bool:
-        """With very few votes, the plain version's fewer calls win."""
-        return super().suits(u) and (self.method == "fast" or len(u) * self.params["W"].size > 20_000)
+        """With very few samples or votes, the plain version's longer rows and fewer calls win."""
+        return super().suits(u) and (self.method == "fast" or (len(u) > 3 and len(u) * self.params["W"].size > 20_000))
 
     def fast_forward(self, u: Array) -> tuple[Array, FastRoutingCache]:
         expect_shape(self, u, "B", *self.inputs)

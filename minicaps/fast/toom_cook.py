@@ -105,7 +105,8 @@ def pays(x: Array, W: Array, axes: list[Axis]) -> bool:
     """The cost rule: each path's multiplications, plus the numbers that it moves through memory."""
     (*kernel, C_g, O), windows = W.shape, len(x) * prod(axis.outputs for axis in axes)
     plain = windows * prod(kernel) * (C_g * O + _MOVE_COST // 2 * x.shape[-1])
-    return _cheapest(*axes, len(x), x.shape[-1], C_g, O)[0] + 1e7 < plain  # the constant stands for many more calls
+    more = _MOVE_COST * W.size + 1e7  # for reading the kernel in blocks, and for many more calls
+    return _cheapest(*axes, len(x), x.shape[-1], C_g, O)[0] + more < plain
 
 
 @lru_cache(maxsize=1024)

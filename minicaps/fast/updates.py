@@ -1,14 +1,17 @@
 """Optimisers that update a large array on all cores."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minicaps.backend import Array
 from minicaps.fast.blocks import entrywise
+from minicaps.fast.threads import holding_blas
 from minicaps.nn.optimizers import SGD, Adam, Optimizer
 
-_SMALL = 1 << 18  # bytes
+_SMALL = 1 << 21  # bytes
 
 
 class FastOptimizer(Optimizer):
@@ -23,6 +26,11 @@ class FastOptimizer(Optimizer):
         object.__setattr__(fast, "__dict__", vars(plain))
         object.__setattr__(fast, "agrees", None)
         return fast
+
+    def step(self, params: Mapping[str, Array], grads: Mapping[str, Array]) -> None:
+        """Threads start once, and not for each array."""
+        step = partial(super().step, params, grads)
+        return holding_blas(step) if any(w.nbytes > _SMALL for w in params.values()) else step()
 
     def _update(self, rate: float, *arrays: Array) -> None:
         rule, is_flat = super()._update, all(a.flags.c_contiguous for a in arrays)

@@ -1,5 +1,6 @@
 """Self-attention with several heads."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,14 +41,14 @@ class Attention(Layer):
         for dense in self.children.values():
             dense.params["W"] *= 0.5**0.5  # no ReLU follows, so a variance of 1/width keeps sizes
 
-    def forward(self, x: Array, *, earlier: AttentionCache | None = None) -> tuple[Array, AttentionCache]:
-        """`earlier` is the cache of the steps before x, when a text is written a token at a time."""
+    def forward(self, x: Array, *, remember: Callable[..., Array] | None = None) -> tuple[Array, AttentionCache]:
+        """When a text is written a token at a time, `remember(K, V)` puts those of the earlier steps before them."""
         expect_steps(self, x, self.width)
         xp = array_module(x)
         packed, qkv = self["qkv"].forward(x)                      # (B, T, 3 width)
         Q, K, V = map(self._split, xp.split(packed, 3, axis=2))
-        if earlier:
-            K, V = xp.concatenate([earlier.K, K], axis=2), xp.concatenate([earlier.V, V], axis=2)
+        if remember:
+            K, V = remember(K, V)
         S = Q @ _t(K) / Q.shape[-1] ** 0.5                        # (B, H, T, T)
         if self.causal:
             T, N = S.shape[2:]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minicaps.backend import to_host
+from minicaps.backend import Array, to_host
 from minicaps.nn.activations import Softmax
 from minicaps.nn.batches import admitted
 from minicaps.nn.checks import check_tokens, whole, within
@@ -15,8 +15,8 @@ from minicaps.nn.model import Model
 from minicaps.nn.random import Seed, generator, normal
 from minicaps.nn.settings import OfParts
 from minicaps.sequences.activations import GELU
-from minicaps.sequences.attention import Attention, AttentionCache
-from minicaps.sequences.continuing import can_continue, continued
+from minicaps.sequences.attention import Attention
+from minicaps.sequences.continuing import can_continue, continued, plain_of
 from minicaps.sequences.embedding import Embedding, Positions
 from minicaps.sequences.layer_norm import LayerNorm
 
@@ -65,13 +65,13 @@ class Transformer(Model):
         if tokens.ndim != 1 or not len(tokens):
             raise ValueError(f"the prompt must be one row of at least one token, got shape {tokens.shape}")
         tokens, temperature = tokens.astype(np.int64), within("temperature", temperature, 0)
-        plain, done, kept = getattr(self, "plain", self), 0, dict[str, AttentionCache]()
+        plain, done, kept = plain_of(self), 0, dict[str, Array]()
         network = Sequential(**plain._chain())
         keeps = can_continue(network) and getattr(plain.forward, "__func__", None) is Model.forward
         for _ in range(whole("count", count, 0)):
             if keeps and len(tokens) <= self.length:
                 with evaluating():
-                    y = continued(network, admitted(plain, tokens[None, done:]), done, kept)
+                    y = continued(network, admitted(plain, tokens[None, done:]), slice(done, len(tokens)), kept)
                 z, done = to_host(y[0, -1]).astype(np.float64), len(tokens)
             else:  # past `length`, every token moves to another position
                 z = self.map_batches(lambda seen: self(seen)[:, -1], tokens[None, -self.length:])[0].astype(np.float64)

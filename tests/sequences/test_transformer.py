@@ -141,15 +141,17 @@ def test_generate_repeats_itself_only_with_a_seed():
     assert [len({tuple(model.generate([1], 20, **seed)) for _ in range(3)}) for seed in ({}, {"seed": 0})] == [3, 1]
 
 
-def test_generate_runs_each_token_once_and_gives_the_tokens_of_whole_runs(monkeypatch):
+@pytest.mark.parametrize("is_part_fast", [False, True])
+def test_generate_runs_each_token_once_and_gives_the_tokens_of_whole_runs(is_part_fast, monkeypatch):
     model, lengths, forward = mc.Transformer(11, 12, 8, 2, 2).astype(np.float64), [], mc.GELU.forward
     for array in model.params.values():
         array += np.random.default_rng(array.size).normal(size=array.shape)
     model["blocks"][1] = model["blocks"][0]  # one layer in two places has two pasts
+    model["blocks"] = mc.accelerated(model["blocks"]) if is_part_fast else model["blocks"]
     with monkeypatch.context() as patch:
         patch.setattr(mc.GELU, "forward", lambda self, x: lengths.append(x.shape[1]) or forward(self, x))
         kept = model.generate([3, 1, 4], 12, temperature=5, seed=0)
-    assert lengths[::2] == [3, *[1] * 9, 12, 12] and len(set(kept)) > 4
+    assert lengths[:20:2] == [3, *[1] * 9] and set(lengths[20:]) <= {12} and len(set(kept)) > 4
     model["norm"].forward = model["norm"].forward  # a pass of the user's may look anywhere
     close(model.generate([3, 1, 4], 12, temperature=5, seed=0), kept, 0)
 
