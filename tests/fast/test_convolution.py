@@ -46,10 +46,11 @@ def test_later_calls_harm_neither_a_live_cache_nor_a_result(rng):
         close(actual, wanted, 0)
 
 
+@pytest.mark.parametrize(("shape", "O"), [((2, 67, 45, 4), 6), ((2, 4, 3, 260), 270)], ids=["tiles", "channels"])
 @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 2)])
-def test_many_tiles_along_each_axis(stride, groups):
-    plain = mc.Conv2D(4, 6, (3, 4), stride, padding=2, groups=groups, method="fast", seed=0).astype(np.float64)
-    x, fast = np.random.default_rng(0).normal(size=(2, 67, 45, 4)), mc.accelerated(plain)
+def test_blocks_of_many_tiles_or_of_many_channels(stride, groups, shape, O):
+    plain = mc.Conv2D(shape[3], O, (3, 4), stride, padding=2, groups=groups, method="fast", seed=0).astype(np.float64)
+    x, fast = np.random.default_rng(0).normal(size=shape), mc.accelerated(plain)
     (y, cache), (fast_y, fast_cache) = plain.forward(x), fast.forward(x)
     (dx, grads), (fast_dx, fast_grads) = plain.backward(y, cache), fast.backward(y, fast_cache)
     for found, expected in (fast_y, y), (fast_dx, dx), (fast_grads["W"], grads["W"]):

@@ -151,7 +151,8 @@ def test_generate_runs_each_token_once_and_gives_the_tokens_of_whole_runs(is_par
     with monkeypatch.context() as patch:
         patch.setattr(mc.GELU, "forward", lambda self, x: lengths.append(x.shape[1]) or forward(self, x))
         kept = model.generate([3, 1, 4], 12, temperature=5, seed=0)
-    assert lengths[:20:2] == [3, *[1] * 9] and set(lengths[20:]) <= {12} and len(set(kept)) > 4
+    whole_runs = [] if is_part_fast else [12, 12]  # past `length`, a fast part runs its own GELU
+    assert lengths[::2] == [3, *[1] * 9, *whole_runs] and len(set(kept)) > 4
     model["norm"].forward = model["norm"].forward  # a pass of the user's may look anywhere
     close(model.generate([3, 1, 4], 12, temperature=5, seed=0), kept, 0)
 
