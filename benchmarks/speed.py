@@ -22,7 +22,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from timeit import repeat
+from timeit import repeat, timeit
 from unittest.mock import patch
 
 import numpy as np
@@ -169,7 +169,7 @@ def against(network, args):
 
 def generate(network, args):
     def seconds(count):
-        return repeat(lambda: model.generate([0], count, seed=0), number=1, repeat=1)[0]
+        return timeit(lambda: model.generate([0], count, seed=0), number=1)
 
     if network == "transformer":
         model = mc.accelerated(mc.Transformer(65, 512, 128, 4, 4).to(args.device))

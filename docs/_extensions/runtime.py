@@ -93,7 +93,7 @@ def renew_notebooks(app, config) -> None:
             notebook.with_suffix(".py.md5").unlink(missing_ok=True)
 
 
-def offer_the_wheel(app, name: str, source: list[str]) -> None:
+def link_the_downloads(app, name: str, source: list[str]) -> None:
     link = f'<a href="runtime/{WHEEL}">{WHEEL}</a>'
     source[0] = source[0].replace("<!-- wheel -->", f"Or download {link}, and give that to pip.")
     notebook, sources = (f'<a href="runtime/{file}" download>{file}</a>' for file in ("gpu.ipynb", SOURCES))
@@ -104,5 +104,5 @@ def setup(app) -> dict[str, bool]:
     app.connect("config-inited", renew_notebooks)
     app.connect("builder-inited", fetch, priority=100)
     app.connect("builder-inited", offer_the_gpu_notebook, priority=101)
-    app.connect("source-read", offer_the_wheel)
+    app.connect("source-read", link_the_downloads)
     return {"parallel_read_safe": True}

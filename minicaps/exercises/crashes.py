@@ -14,7 +14,7 @@ from minicaps.checking.errors import is_blank
 from minicaps.checking.lines.source import Place
 from minicaps.checking.names import listed
 from minicaps.exercises.catalogue import Exercise
-from minicaps.exercises.grades import UNFINISHED
+from minicaps.exercises.grades import BLANK, UNFINISHED
 from minicaps.exercises.shapes import Shape, axes_of, shape_of, sizes_in_words
 from minicaps.exercises.trials import ReturnError, Trial
 
@@ -30,7 +30,7 @@ def explained(exercise: Exercise, trials: list[Trial], files: set[str]) -> tuple
     file = stop.tb_frame.f_code.co_filename
     place = Place(file, stop.tb_lineno, linecache.getline(file, stop.tb_lineno).strip())
     if is_blank(error):
-        return place, UNFINISHED if _has_work(stop) else "backward is still blank"
+        return place, UNFINISHED if _has_work(stop) else BLANK
     if isinstance(error, NameError):
         plain += f". Backward sees only {exercise.upstream}, what the cache holds, and what it has computed so far."
     elif "to unpack" in plain and place.code.endswith("= cache"):

@@ -3,13 +3,13 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from typing import Any
 
 from minicaps.checking.sheets.graph import Graph
 
-UNFINISHED = "backward stops here"
+UNFINISHED, BLANK = "backward stops here", "backward is still blank"
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Grade:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything in the grade but its graph, in plain lists and dicts."""
-        fields = {name: value for name, value in asdict(self).items() if name != "graph"}
+        fields = {name: value for name, value in asdict(replace(self, graph=None)).items() if name != "graph"}
         return {"passed": self.passed, "score": self.score, **fields}
 
     @property
@@ -121,7 +121,7 @@ class Grade:
 
     @property
     def _kind(self) -> str:
-        return "unfinished" if self.gradients and (self.problem or "").endswith((UNFINISHED, "blank")) else "error"
+        return "unfinished" if self.gradients and (self.problem or "").endswith((UNFINISHED, BLANK)) else "error"
 
     def _messages(self) -> list[tuple[Mark, str]]:
         """A slip that spoils several gradients is told once."""

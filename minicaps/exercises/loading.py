@@ -65,9 +65,12 @@ def _part(exercise: str, statements: list[Statement], mentions: list[Mention]) -
     own = [mention for mention in own if not is_stray(mention)]
     if not (own and others):
         return [None, *own][-1], None
-    following = next((other for other in others if other.place > own[-1].place), None)
+    last = own[-1]
+    following = next((other for other in others if other.place > last.place), None)
     has_lines = any(not mention.backward for mention in own) and not (following and following.backward)
-    return own[-1], own[-1].place if own[-1].backward and not has_lines else following.place if following else None
+    if last.backward and not has_lines:
+        return last, last.place
+    return last, following.place if following else None
 
 
 def _value(expression: str, module: ModuleType) -> Any:

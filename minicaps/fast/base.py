@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from minicaps.backend import Array, array_module
-from minicaps.nn.layer import Cache, Flow, Grads, Layer
-
-T = TypeVar("T")
+from minicaps.nn.layer import Cache, Flow, Grads, Layer, plain_of
 
 PASSES = {"forward", "backward", "loss_forward", "loss_backward", "loss_and_grads"}
 
@@ -121,7 +119,3 @@ class FastLayer(Fast):
 
     def fast_backward(self, dy: Array, cache: Cache) -> tuple[Flow, Grads]:
         raise NotImplementedError
-
-
-def plain_of(layer: T) -> T:
-    return layer.plain if isinstance(layer, Fast) else layer

@@ -34,14 +34,10 @@ class FastMaxPool(SharedOut, _MaxPool):
         expect_shape(self, x, "B", *self._axis_names, "C")
         self._check_padding()
         axes = lay_out(self, x.shape[1:-1], self.size, self.stride, self.padding, [1] * (x.ndim - 2), self.round_up)
+        if self.may.infers:
+            return _maxima(x, axes), FastPoolCache(axes, [])
         xp, leads = array_module(x), list[list[Array]]()
-        for a, axis in enumerate(axes, 1) if self.may.infers else ():  # no winner is needed, so rows go first
-            (first, *taps), ahead = _taps(axis), (slice(None),) * a
-            y = _read(x, a, axis, *first)
-            for outputs, inputs in taps:
-                xp.maximum(y[*ahead, outputs], x[*ahead, inputs], out=y[*ahead, outputs])
-            x = y
-        for a, axis in () if self.may.infers else reversed(list(enumerate(axes, 1))):
+        for a, axis in reversed(list(enumerate(axes, 1))):
             y, *later = (_read(x, a, axis, *tap) for tap in _taps(axis))
             leads.insert(0, [])
             for rival in later:
@@ -63,6 +59,17 @@ class FastMaxPool(SharedOut, _MaxPool):
             _put(dx, (*ahead, first[1]), dy[*ahead, first[0]], is_tiled)
             dy = dx
         return dy, {}
+
+
+def _maxima(x: Array, axes: list[Axis]) -> Array:
+    """No winner is needed, so rows go first."""
+    for a, axis in enumerate(axes, 1):
+        (first, *later), ahead = _taps(axis), (slice(None),) * a
+        y = _read(x, a, axis, *first)
+        for outputs, inputs in later:
+            array_module(x).maximum(y[*ahead, outputs], x[*ahead, inputs], out=y[*ahead, outputs])
+        x = y
+    return x
 
 
 def _taps(axis: Axis) -> Taps:

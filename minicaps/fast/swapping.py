@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minicaps.fast import dropout, trials
-from minicaps.fast.base import PASSES, Fast, plain_of
+from minicaps.fast.base import PASSES, Fast
 from minicaps.fast.shared_out import SharedOut
 from minicaps.fast.table import FAST, MAY_BE_CUT
 from minicaps.fast.updates import FAST_OPTIMIZERS
 from minicaps.fast.work_arrays import keep_freed_memory
 from minicaps.nn.containers import Sequential
 from minicaps.nn.dropout import Dropout
-from minicaps.nn.layer import Layer
+from minicaps.nn.layer import Layer, plain_of
 from minicaps.nn.optimizers import Optimizer
 
 T = TypeVar("T", bound=Layer | Optimizer)

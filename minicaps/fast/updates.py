@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaps.backend import Array
+from minicaps.backend import Array, array_module
 from minicaps.fast.blocks import entrywise
 from minicaps.fast.threads import holding_blas
 from minicaps.nn.optimizers import SGD, Adam, Optimizer
@@ -30,12 +30,13 @@ class FastOptimizer(Optimizer):
     def step(self, params: Mapping[str, Array], grads: Mapping[str, Array]) -> None:
         """Threads start once, and not for each array."""
         step = partial(super().step, params, grads)
-        return holding_blas(step) if any(w.nbytes > _SMALL for w in params.values()) else step()
+        return holding_blas(step) if any(map(_is_worth_cutting, params.values())) else step()
 
     def _update(self, rate: float, *arrays: Array) -> None:
-        rule, is_flat = super()._update, all(a.flags.c_contiguous for a in arrays)
-        if arrays[0].nbytes <= _SMALL or not self._may_be_cut():
+        rule = super()._update
+        if not (_is_worth_cutting(arrays[0]) and self._may_be_cut()):
             return rule(rate, *arrays)
+        is_flat = all(a.flags.c_contiguous for a in arrays)
         return entrywise(lambda *parts: rule(rate, *parts), *(a.reshape(-1) if is_flat else a for a in arrays))
 
     def _may_be_cut(self) -> bool:
@@ -50,6 +51,10 @@ class FastOptimizer(Optimizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self).__bases__[1],), vars(self)  # a copy is a plain optimiser
+
+
+def _is_worth_cutting(w: Array) -> bool:
+    return array_module(w) is np and w.nbytes > _SMALL
 
 
 FAST_OPTIMIZERS: dict[type, Any] = {

@@ -246,6 +246,12 @@ def evaluating() -> Iterator[None]:
         _passing_modes.set(before)
 
 
+def plain_of(layer: Any) -> Any:
+    """The layer that this one stands in for, and shares its attributes with, or else itself."""
+    plain = getattr(layer, "plain", None)
+    return plain if isinstance(plain, Layer) and vars(plain) is vars(layer) else layer
+
+
 def prefixed(name: str, grads: Mapping[str, Array]) -> Grads:
     """A child's gradients under the names that they have in its container."""
     return {f"{name}.{key}": gradient for key, gradient in grads.items()}

@@ -3,14 +3,12 @@
 Explained in tutorials/19_transformer.py.
 """
 
-from typing import Any
-
 from minicaps.backend import Array, array_module
 from minicaps.nn.activations import Identity, LeakyReLU, ReLU, Sigmoid
 from minicaps.nn.containers import Residual, Sequential
 from minicaps.nn.dense import Dense
 from minicaps.nn.dropout import Dropout
-from minicaps.nn.layer import Layer
+from minicaps.nn.layer import Layer, plain_of
 from minicaps.nn.normalization import BatchNorm
 from minicaps.sequences.activations import GELU, Tanh
 from minicaps.sequences.attention import Attention
@@ -18,12 +16,6 @@ from minicaps.sequences.embedding import Embedding, Positions
 from minicaps.sequences.layer_norm import LayerNorm
 
 _TOKEN_BY_TOKEN = {Embedding, LayerNorm, BatchNorm, Dense, Dropout, Identity, GELU, ReLU, LeakyReLU, Sigmoid, Tanh}
-
-
-def plain_of(layer: Layer) -> Any:
-    """An accelerated layer shares its attributes with a plain one, which is as quick on a single token."""
-    plain = getattr(layer, "plain", None)
-    return plain if isinstance(plain, Layer) and vars(plain) is vars(layer) else layer
 
 
 def can_continue(network: Layer) -> bool:
@@ -43,7 +35,7 @@ def continued(layer: Layer, x: Array, new: slice, kept: dict[str, Array], path: 
         kept[path][0, :, :, new], kept[path][1, :, :, new] = K, V
         return kept[path][..., :new.stop, :]
 
-    layer = plain_of(layer)
+    layer = plain_of(layer)  # as quick as a fast one, on a single token
     if isinstance(layer, Attention):
         return layer.forward(x, remember=remember)[0]
     if isinstance(layer, Positions):

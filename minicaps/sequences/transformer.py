@@ -9,14 +9,14 @@ from minicaps.nn.batches import admitted
 from minicaps.nn.checks import check_tokens, whole, within
 from minicaps.nn.containers import Residual, Sequential
 from minicaps.nn.dense import Dense
-from minicaps.nn.layer import Layer, evaluating
+from minicaps.nn.layer import Layer, evaluating, plain_of
 from minicaps.nn.losses import CrossEntropy
 from minicaps.nn.model import Model
 from minicaps.nn.random import Seed, generator, normal
 from minicaps.nn.settings import OfParts
 from minicaps.sequences.activations import GELU
 from minicaps.sequences.attention import Attention
-from minicaps.sequences.continuing import can_continue, continued, plain_of
+from minicaps.sequences.continuing import can_continue, continued
 from minicaps.sequences.embedding import Embedding, Positions
 from minicaps.sequences.layer_norm import LayerNorm
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minicaps.fast.base import PASSES, plain_of
+from minicaps.fast.base import PASSES
 from minicaps.nn.function_layer import FunctionLayer
-from minicaps.nn.layer import Layer
+from minicaps.nn.layer import Layer, plain_of
 from minicaps.nn.settings import arguments
 
 Description: TypeAlias = dict[str, Any]  # "layer", "settings" and "children"; docs/files.md has the rest

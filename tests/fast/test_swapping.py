@@ -13,8 +13,9 @@ import pytest
 import minicaps as mc
 from minicaps.checking.copies import profiling
 from minicaps.cli.built_in import built_in_cases
-from minicaps.fast.base import Fast, plain_of
+from minicaps.fast.base import Fast
 from minicaps.fast.table import FAST
+from minicaps.nn.layer import plain_of
 from tests.corpus.planted_mistakes import MISTAKES, Mistake, cases, planted
 from tests.helpers import close, dense_model, each, images, rows, same_arrays, tiny_capsnet, train, write_idx_folder
 

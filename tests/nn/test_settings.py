@@ -9,7 +9,7 @@ import pytest
 import minicaps as mc
 from minicaps.checking.nested import flat
 from minicaps.cli.built_in import built_in_cases
-from minicaps.fast.base import plain_of
+from minicaps.nn.layer import plain_of
 from tests.helpers import close, images, rows, tiny_capsnet
 
 SMALL = {"maps": 4, "kernel": 3, "primary_types": 2, "primary_kernel": 3}

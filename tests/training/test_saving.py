@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 import minicaps as mc
 from minicaps.checking.nested import leaves
 from minicaps.cli.built_in import built_in_cases
-from minicaps.fast.base import plain_of
 from minicaps.files import read_tensors
+from minicaps.nn.layer import plain_of
 from tests.helpers import close, dense_model, randomized, same_arrays, tiny_capsnet
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from unicodedata import normalize
 
@@ -48,6 +49,7 @@ def _student(name: str, number: str, files: Sequence[Submission]) -> str:
     return min(meant, default=f"{name} ({number})" if number else name)
 
 
+@cache  # each row is compared with each file
 def _key(name: str) -> str:
     """Without case, accents, punctuation or the order of the words: "Núñez, José" is "jose nunez"."""
     return " ".join(sorted(re.findall(r"\w+", re.sub(r"[\u0300-\u036f'’]", "", normalize("NFKD", name).casefold()))))
